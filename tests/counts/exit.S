@@ -1,0 +1,5 @@
+// The shortest program: the system call that ends it counts.
+// instructions: 3
+#include "program.inc"
+
+_start: exit

@@ -1,0 +1,3 @@
+// A program runs under musl's dynamic loader.
+// compiler: musl-gcc
+#include "runtime.h"

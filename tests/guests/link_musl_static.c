@@ -1,0 +1,4 @@
+// A static musl program runs.
+// compiler: musl-gcc
+// build: -O2 -static
+#include "runtime.h"
