@@ -1,0 +1,8 @@
+//! The conventions that all of the `cotter` command's tools share.
+
+mod errors;
+mod following;
+mod launching;
+mod opcodemix;
+mod reports;
+mod scratch;

@@ -1,0 +1,5 @@
+// Prints the effective user id.
+#include <stdio.h>
+#include <unistd.h>
+
+int main(void) { return printf("%d\n", (int)geteuid()) < 0; }
