@@ -1,0 +1,138 @@
+//! Times the programs of `bench/suite.toml` natively, under Cotter and under its peers.
+
+mod engines;
+mod folder;
+mod measure;
+mod suite;
+mod table;
+
+use clap::Parser;
+use cotter_testkit::{in_repository, run_within};
+use engines::Engine;
+use folder::Folder;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode, Stdio};
+use std::time::Duration;
+use std::{fs, io};
+use suite::{Suite, Workload};
+
+/// Times real programs natively and under each engine, in turns, and checks their output.
+///
+/// Prints each slowdown (best wall time over best native wall time) and each group's geometric
+/// mean. The exit status is 1 if a workload fails natively or under Cotter, or if none can run.
+#[derive(Parser)]
+#[command(name = "cargo bench-suite")]
+struct Options {
+    /// The groups to run: steady, managed, short [default: all]
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    group: Vec<String>,
+    /// The workloads to run [default: all in the groups]
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    only: Vec<String>,
+    /// The engines to time: run, icount, valgrind, qemu, dynamorio, bbcount [default: all present]
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    engine: Vec<String>,
+    /// Keep the best of this many runs
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    runs: u32,
+    /// The time allowed for one run
+    #[arg(long, value_name = "SECONDS", default_value_t = 300)]
+    limit: u64,
+    /// A DynamoRIO release or build folder
+    #[arg(long, value_name = "DIR")]
+    dynamorio: Option<PathBuf>,
+    /// Time this `cotter` instead of making a release build
+    #[arg(long, value_name = "FILE")]
+    cotter: Option<PathBuf>,
+}
+
+fn main() -> ExitCode {
+    match benchmark(&Options::parse()) {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) => {
+            eprintln!("bench-suite: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Returns whether something ran, and nothing failed that should not.
+fn benchmark(options: &Options) -> io::Result<bool> {
+    let suite = Suite::parse(&fs::read_to_string(in_repository("bench/suite.toml"))?)?;
+    let workloads = suite.select(&options.group, &options.only)?;
+    let cotter = match &options.cotter {
+        Some(path) => std::path::absolute(path)?,
+        None => target_folder()?.join("release/cotter"),
+    };
+    let engines = engines::present(&cotter, options.dynamorio.as_deref())?;
+    let engines = engines::select(engines, &options.engine)?;
+    if options.cotter.is_none() && engines.iter().any(|engine| engine.is_cotter) {
+        build_cotter()?;
+    }
+    let cache = target_folder()?.join("bench");
+    let folder = Folder::new(&in_repository("bench/workloads"), &cache, &suite.recipes)?;
+
+    println!("{}", table::heading(engines.iter().map(|engine| engine.name)));
+    let (mut any_ran, mut all_passed) = (false, true);
+    for group in workloads.chunk_by(|left, right| left.group == right.group) {
+        let mut rows = Vec::new();
+        for workload in group {
+            rows.extend(time_workload(workload, &folder, &engines, options)?);
+        }
+        if !rows.is_empty() {
+            let means = table::geometric_means(&rows);
+            println!("{}\n", table::row(&format!("GEOMEAN {}", group[0].group), None, &means));
+            any_ran = true;
+            all_passed &= engines.iter().zip(means).all(|(e, mean)| mean.is_some() || !e.is_cotter);
+        }
+    }
+    Ok(any_ran && all_passed)
+}
+
+/// Prints a workload's row, and returns its slowdowns unless it was skipped.
+fn time_workload(
+    workload: &Workload,
+    folder: &Folder,
+    engines: &[Engine],
+    options: &Options,
+) -> io::Result<Option<Vec<Option<f64>>>> {
+    let words = match folder.prepare(&workload.words) {
+        Ok(words) => words,
+        Err(reason) => {
+            println!("{}", table::skipped(&workload.name, &reason.to_string()));
+            return Ok(None);
+        }
+    };
+    let timing = measure::best_of(options.runs, engines.len(), |engine| {
+        let prefix = engine.map_or(&[][..], |index| &engines[index].prefix);
+        let words = [prefix, &words].concat();
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).current_dir(folder.path());
+        let done = run_within(&mut command, Stdio::null(), Duration::from_secs(options.limit))?;
+        done.succeeded().map(|done| (done.elapsed, done.stdout))
+    })
+    .map_err(|error| io::Error::other(format!("{} fails natively: {error}", workload.name)))?;
+
+    let slowdowns = timing.slowdowns();
+    println!("{}", table::row(&workload.name, Some(timing.native), &slowdowns));
+    for (engine, result) in engines.iter().zip(&timing.engines) {
+        if let Err(error) = result {
+            let reason = error.to_string();
+            eprintln!("  {}: {}", engine.name, reason.lines().next().unwrap_or_default());
+        }
+    }
+    Ok(Some(slowdowns))
+}
+
+/// The folder that Cargo builds into, which holds this program as `PROFILE/cotter-bench`.
+fn target_folder() -> io::Result<PathBuf> {
+    Ok(std::env::current_exe()?.ancestors().nth(2).ok_or(io::ErrorKind::NotFound)?.into())
+}
+
+fn build_cotter() -> io::Result<()> {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.current_dir(in_repository("")).args(["build", "--release", "--package", "cotter-cli"]);
+    let built = cargo.arg("--target-dir").arg(target_folder()?).status()?.success();
+    if built { Ok(()) } else { Err(io::Error::other("cannot build cotter")) }
+}
