@@ -1,1 +1,24 @@
-//! x86.
+//! What Cotter knows about x86: decoding guest code, and turning it into code for the cache.
+//!
+//! Bytes go in and bytes come out. Nothing here touches the running process.
+
+#![forbid(unsafe_code)]
+
+mod asm;
+pub mod cpuid;
+mod decode;
+mod emulated;
+mod instruction;
+pub mod lower;
+pub mod marks;
+mod names;
+pub mod patch;
+mod register;
+pub mod rseq;
+pub mod slots;
+
+pub use decode::{DecodeError, DecodedTrace, MAX_TRACE_BYTES, Vendor};
+pub use emulated::{Emulated, Source};
+pub use instruction::{Instruction, Service};
+pub use names::{Extension, Mnemonic};
+pub use register::{Gpr, GprSet};

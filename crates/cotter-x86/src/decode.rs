@@ -1,0 +1,106 @@
+//! Cutting guest code into traces and blocks, by Pin's rules.
+
+use std::ops::Range;
+
+use iced_x86::{Decoder, DecoderError, DecoderOptions};
+
+use crate::Instruction;
+use crate::instruction::Flow;
+
+const MAX_BLOCKS: usize = 3;
+const MAX_INSTRUCTIONS: usize = 70;
+/// No trace is longer than this.
+pub const MAX_TRACE_BYTES: usize = 512;
+
+/// Whose processor runs the code. They read a few prefixes differently, and differ in speed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Vendor {
+    Amd,
+    Intel,
+}
+
+/// Why there is no instruction at an address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DecodeError {
+    /// It continues past the bytes given.
+    Truncated,
+    /// The bytes are no instruction that the decoder knows.
+    Invalid,
+}
+
+/// A run of guest code with one entry. It goes on through conditional branches, and stops at any
+/// other transfer of control.
+#[derive(Default)]
+pub struct DecodedTrace {
+    address: u64,
+    bytes: Vec<u8>,
+    instructions: Vec<Instruction>,
+    blocks: Vec<Range<usize>>,
+}
+
+impl DecodedTrace {
+    /// Replaces this with the trace at `address`, where `code` lies.
+    ///
+    /// A bad instruction after the first only ends the trace: execution may never get there.
+    pub fn decode(&mut self, address: u64, code: &[u8], vendor: Vendor) -> Result<(), DecodeError> {
+        let options = match vendor {
+            Vendor::Amd => DecoderOptions::AMD,
+            Vendor::Intel => DecoderOptions::NONE,
+        };
+        let code = &code[..code.len().min(MAX_TRACE_BYTES)];
+        let mut decoder = Decoder::with_ip(64, code, address, options);
+        self.instructions.clear();
+        self.blocks.clear();
+        let mut block_start = 0;
+        while self.instructions.len() < MAX_INSTRUCTIONS && self.blocks.len() < MAX_BLOCKS {
+            let raw = decoder.decode();
+            if raw.is_invalid() {
+                break;
+            }
+            let displacement_offset = match raw.is_ip_rel_memory_operand() {
+                true => decoder.get_constant_offsets(&raw).displacement_offset() as u8,
+                false => 0,
+            };
+            let instruction = Instruction::new(raw, displacement_offset);
+            self.instructions.push(instruction);
+            if instruction.flow.is_conditional() {
+                self.blocks.push(block_start..self.instructions.len());
+                block_start = self.instructions.len();
+            } else if instruction.flow != Flow::Next {
+                break;
+            }
+        }
+        let Some(last) = self.instructions.last() else {
+            let truncated = decoder.last_error() == DecoderError::NoMoreBytes;
+            return Err(if truncated { DecodeError::Truncated } else { DecodeError::Invalid });
+        };
+        if block_start < self.instructions.len() {
+            self.blocks.push(block_start..self.instructions.len());
+        }
+        self.address = address;
+        self.bytes.clear();
+        self.bytes.extend_from_slice(&code[..(last.end() - address) as usize]);
+        Ok(())
+    }
+
+    /// The addresses that it covers.
+    pub fn range(&self) -> Range<u64> {
+        self.address..self.address + self.bytes.len() as u64
+    }
+
+    /// Its instructions, in order.
+    pub fn instructions(&self) -> &[Instruction] {
+        &self.instructions
+    }
+
+    /// Its basic blocks, as ranges of [`Self::instructions`].
+    pub fn blocks(&self) -> &[Range<usize>] {
+        &self.blocks
+    }
+
+    /// The code at `addresses`, which must lie in [`Self::range`].
+    pub fn bytes(&self, addresses: Range<u64>) -> &[u8] {
+        &self.bytes[(addresses.start - self.address) as usize..][..addresses.count()]
+    }
+}

@@ -1,0 +1,70 @@
+//! Testing for equality without changing the flags.
+//!
+//! Only `loop` and `jrcxz` can, and their reach is short. `loop` falls through on a match, which
+//! spares a taken branch, but Intel's processors run it slowly.
+
+use super::Lowering;
+use crate::Vendor;
+use crate::asm::{CountBranch, JMP_REL8};
+use crate::patch::Patch;
+
+/// Where a failed test goes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Mismatch {
+    Routine(u64),
+    /// The stub of the exit with this index.
+    Exit(usize),
+}
+
+impl Lowering<'_> {
+    /// The value of RCX that [`Self::leave_unless_matched`] takes for a match.
+    pub(super) fn matched(&self) -> u64 {
+        u64::from(self.place.vendor == Vendor::Amd)
+    }
+
+    fn jump_on(&mut self, mismatch: Mismatch) {
+        self.trampoline = Some((mismatch, self.out.asm.offset()));
+        match mismatch {
+            Mismatch::Routine(address) => self.out.asm.jump(address),
+            Mismatch::Exit(index) => self.jump_to_stub(index),
+        }
+    }
+
+    /// Uses a spot that control never passes through to prepare for a test soon after.
+    pub(super) fn plant_trampoline(&mut self, mismatch: Mismatch) {
+        if self.place.vendor == Vendor::Amd {
+            self.jump_on(mismatch);
+        }
+    }
+
+    /// The offset of a jump to `mismatch` that a short branch can reach from here.
+    pub(super) fn trampoline_to(&mut self, mismatch: Mismatch) -> u16 {
+        match self.trampoline {
+            Some((to, offset)) if to == mismatch && self.out.asm.offset() - offset <= 126 => offset,
+            _ => {
+                self.out.asm.nop_around_jump();
+                let offset = self.out.asm.offset();
+                self.jump_on(mismatch);
+                offset
+            }
+        }
+    }
+
+    /// Goes to `mismatch` unless RCX is [`Self::matched`]. Returns a patch that makes it always go.
+    pub(super) fn leave_unless_matched(&mut self, mismatch: Mismatch) -> Patch {
+        match self.place.vendor {
+            Vendor::Amd => {
+                let trampoline = self.trampoline_to(mismatch);
+                self.out.asm.count_branch_back(CountBranch::Loop, trampoline);
+                Patch::new(self.out.asm.here() - 2, &[JMP_REL8])
+            }
+            Vendor::Intel => {
+                let matched = self.out.asm.skip_if_no_count(false);
+                let never_skip = Patch::new(self.out.asm.here() - 1, &[0]);
+                self.jump_on(mismatch);
+                self.out.asm.land(matched);
+                never_skip
+            }
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! The ways into a fragment.
+
+use super::Lowering;
+use super::compare::Mismatch;
+use crate::asm::{Mem, Width};
+use crate::patch::Patch;
+use crate::{Gpr, GprSet};
+
+/// Holds the guest's target during an indirect branch.
+pub const TARGET: Gpr = Gpr::Rsi;
+/// Holds the guest's return address during a call.
+pub const RETURN_ADDRESS: Gpr = Gpr::Rax;
+
+/// How control arrives, which decides what state it arrives in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Entry {
+    /// With the guest's exact state.
+    Jump,
+    /// With a cache address on top of the stack, to be replaced by [`RETURN_ADDRESS`].
+    Call,
+    /// From a table, and so perhaps wrongly: the true target is in [`TARGET`].
+    IndirectJump,
+    /// Both of those.
+    IndirectCall,
+}
+
+impl Entry {
+    /// Every kind.
+    pub const ALL: [Self; 4] = [Self::Jump, Self::Call, Self::IndirectJump, Self::IndirectCall];
+
+    /// Whether the top of the stack is yet to be replaced.
+    pub fn is_call(self) -> bool {
+        matches!(self, Self::Call | Self::IndirectCall)
+    }
+
+    /// Whether the target is in [`TARGET`].
+    pub fn is_indirect(self) -> bool {
+        matches!(self, Self::IndirectJump | Self::IndirectCall)
+    }
+
+    /// The registers whose guest values are in their spill slots.
+    pub fn spilled(self) -> GprSet {
+        let mut spilled = GprSet::default();
+        if self.is_indirect() {
+            spilled = spilled.with(Gpr::Rcx).with(TARGET);
+        }
+        if self.is_call() { spilled.with(RETURN_ADDRESS) } else { spilled }
+    }
+}
+
+impl Lowering<'_> {
+    /// Gets from the state of `entry` to the guest's.
+    pub(super) fn prologue(&mut self, address: u64, entry: Entry) {
+        if entry.is_indirect() {
+            let routines = self.place.routines;
+            let miss = if entry.is_call() { routines.call_miss } else { routines.jump_miss };
+            self.plant_trampoline(Mismatch::Routine(miss));
+            self.out.entries.push((entry, self.out.asm.offset()));
+            self.out.retirement = Some(self.check_target(address, miss));
+        }
+        if entry.is_call() {
+            self.out.entries.push((Entry::Call, self.out.asm.offset()));
+            self.out.asm.store(Mem::at(Gpr::Rsp, 0), RETURN_ADDRESS);
+            self.reload(RETURN_ADDRESS);
+        }
+    }
+
+    /// Ends an indirect branch if it was to `address`, and otherwise goes to `miss`.
+    pub(super) fn check_target(&mut self, address: u64, miss: u64) -> Patch {
+        let bias = self.matched().wrapping_sub(address);
+        if let Ok(bias) = i32::try_from(bias as i64) {
+            self.out.asm.lea(Width::Qword, Gpr::Rcx, Mem::at(TARGET, bias));
+        } else {
+            self.out.asm.mov_constant(Gpr::Rcx, bias);
+            self.out.asm.lea(Width::Qword, Gpr::Rcx, Mem::sum(Gpr::Rcx, TARGET));
+        }
+        let always_miss = self.leave_unless_matched(Mismatch::Routine(miss));
+        self.reload(Gpr::Rcx);
+        self.reload(TARGET);
+        always_miss
+    }
+}

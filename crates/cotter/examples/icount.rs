@@ -1,0 +1,23 @@
+//! Counts the instructions that a program executes, over all its threads.
+
+use std::io::{self, Write};
+
+use cotter::{Counter, Report, Tool, Trace};
+
+struct Icount(Counter);
+
+impl Tool for Icount {
+    fn trace(&self, trace: &Trace) {
+        for instruction in trace.instructions() {
+            instruction.add(&self.0, 1);
+        }
+    }
+
+    fn finish(&self, report: &mut Report) -> io::Result<()> {
+        writeln!(report, "{} instructions", self.0.get())
+    }
+}
+
+fn main() -> std::process::ExitCode {
+    cotter::main(Icount(Counter::new()))
+}

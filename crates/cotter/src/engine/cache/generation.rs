@@ -1,0 +1,69 @@
+//! The cache between two flushes.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Mutex, MutexGuard};
+
+use cotter_x86::lower::{Entry, ExitKind};
+use rustix::io::Errno;
+
+use super::contents::Contents;
+use super::{ExitId, FragmentId, Located};
+use crate::engine::lock;
+use crate::x86::lookup::Lookups;
+
+pub struct Generation {
+    /// Counts from 1.
+    pub number: u64,
+    pub lookups: Lookups,
+    version: AtomicU64,
+    /// A thread that has just left a flushed generation still needs this to find its state.
+    contents: Mutex<Contents>,
+}
+
+impl Generation {
+    pub(super) fn new(number: u64) -> Result<Self, Errno> {
+        let contents = Contents::default();
+        let lookups = Lookups::new(&contents.jump_targets, &contents.call_targets)?;
+        Ok(Self { number, lookups, version: AtomicU64::new(0), contents: Mutex::new(contents) })
+    }
+
+    pub(super) fn contents(&self) -> MutexGuard<'_, Contents> {
+        lock(&self.contents)
+    }
+
+    /// Changes whenever a fragment is dropped.
+    pub fn version(&self) -> u64 {
+        self.version.load(SeqCst)
+    }
+
+    pub(super) fn drop_fragments(&self, choose: impl FnOnce(&mut Contents) -> Vec<FragmentId>) {
+        let mut contents = self.contents();
+        let chosen = choose(&mut contents);
+        if !chosen.is_empty() {
+            self.version.fetch_add(1, SeqCst);
+        }
+        chosen.into_iter().for_each(|fragment| contents.drop_fragment(fragment));
+    }
+
+    /// Lets indirect branches to `address` find `way_in` without leaving the cache.
+    pub fn add_target(&self, address: u64, entry: Entry, way_in: u64) {
+        let mut contents = self.contents();
+        match entry {
+            Entry::IndirectCall => {
+                contents.call_targets.insert(address, way_in, &self.lookups.calls)
+            }
+            _ => contents.jump_targets.insert(address, way_in, &self.lookups.jumps),
+        }
+    }
+
+    /// What an exit is for, and the cache address of its site.
+    pub fn exit(&self, exit: ExitId) -> (ExitKind, u64) {
+        self.contents().exit(exit)
+    }
+
+    /// The guest's state at a cache address, if it can be recovered there.
+    pub fn locate(&self, address: u64) -> Option<Located> {
+        self.contents().locate(address)
+    }
+}

@@ -1,0 +1,179 @@
+//! The memory and host state that a guest thread borrows for its lifetime.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use cotter_x86::slots::TALLIES;
+use rustix::io::Errno;
+
+use super::gate::Phase;
+use super::{Engine, Process, Thread, lock, tallies};
+use crate::linux::host_tls::HostTls;
+use crate::linux::mapping::{Mapping, PAGE};
+use crate::linux::seccomp::Seccomp;
+use crate::x86::Local;
+
+const STACK_BYTES: u64 = 2 << 20;
+const SIGNAL_STACK_BYTES: u64 = 64 << 10;
+
+/// Every seat of this address space.
+static SEATS: Mutex<Vec<&'static Seat>> = Mutex::new(Vec::new());
+/// Those left by processes that shared the address space and have ended.
+static UNOWNED: Mutex<Vacancies> = Mutex::new(Vacancies(VecDeque::new()));
+
+/// Seats are reused and never freed, so a seat's tallies add up over all threads that had it.
+pub struct Seat {
+    /// A guard page, the engine's stack, the signal stack, and the memory at the GS base.
+    memory: Mapping,
+    tls: OnceLock<HostTls>,
+    process: Mutex<Option<Arc<Process>>>,
+    pub(super) phase: Phase,
+    /// Set by its thread's last instructions.
+    pub vacant: AtomicBool,
+    pub seccomp: Seccomp,
+    /// A thread never unwinds, so the next to take the seat frees it.
+    occupant: AtomicPtr<Thread>,
+}
+
+/// Seats whose threads have ended or are about to, oldest first.
+#[derive(Default)]
+pub struct Vacancies(VecDeque<&'static Seat>);
+
+impl Vacancies {
+    pub fn add(&mut self, seat: &'static Seat) {
+        self.0.push_back(seat);
+    }
+
+    fn take(&mut self) -> Option<&'static Seat> {
+        self.0.pop_front_if(|seat| seat.vacant.load(Acquire))
+    }
+}
+
+impl Seat {
+    /// Finds or makes a seat for a new thread of `process`.
+    pub fn take(process: &Arc<Process>) -> Result<&'static Self, Errno> {
+        let reused = lock(&process.vacancies).take().or_else(|| lock(&UNOWNED).take());
+        let seat = reused.map_or_else(Self::create, Ok)?;
+        seat.vacant.store(false, Relaxed);
+        seat.assign(process);
+        Ok(seat)
+    }
+
+    fn create() -> Result<&'static Self, Errno> {
+        let fixed = (PAGE + STACK_BYTES + SIGNAL_STACK_BYTES) as usize + TALLIES;
+        let memory = Mapping::for_host(fixed + 8 * *tallies::CAPACITY, PAGE as usize)?;
+        memory.guard_first_page()?;
+        let seat = Box::leak(Box::new(Self {
+            memory,
+            tls: OnceLock::new(),
+            process: Mutex::default(),
+            phase: Phase::default(),
+            vacant: AtomicBool::new(false),
+            seccomp: Seccomp::default(),
+            occupant: AtomicPtr::default(),
+        }));
+        lock(&SEATS).push(seat);
+        Ok(seat)
+    }
+
+    pub fn all() -> Vec<&'static Self> {
+        lock(&SEATS).clone()
+    }
+
+    pub fn all_of(process: &Arc<Process>) -> Vec<&'static Self> {
+        let belongs = |seat: &&Self| {
+            lock(&seat.process).as_ref().is_some_and(|own| Arc::ptr_eq(own, process))
+        };
+        lock(&SEATS).iter().copied().filter(belongs).collect()
+    }
+
+    /// The process that the calling thread works for, once there is one.
+    pub fn current_process() -> Option<Arc<Process>> {
+        let local = Engine::has_started().then(Local::current)??;
+        lock(&local.seat.get()?.process).clone()
+    }
+
+    fn assign(&self, process: &Arc<Process>) {
+        *lock(&self.process) = Some(Arc::clone(process));
+    }
+
+    /// Offers the seat, once vacant, to other processes in the address space: its own is ending.
+    pub fn release(&'static self) {
+        *lock(&self.process) = None;
+        self.clear_tallies();
+        lock(&UNOWNED).add(self);
+    }
+
+    /// In the child of a fork, makes this the only seat, with nothing counted yet.
+    pub fn survive_fork(&'static self, process: &Arc<Process>) {
+        *lock(&SEATS) = vec![self];
+        *lock(&UNOWNED) = Vacancies::default();
+        self.assign(process);
+        self.clear_tallies();
+    }
+
+    fn clear_tallies(&self) {
+        self.memory.discard_from(self.local_address() + TALLIES as u64);
+    }
+
+    pub fn tallies(&self) -> &[AtomicU64] {
+        let start = self.local_address() + TALLIES as u64;
+        // SAFETY: the mapping has this room, and cached code writes it in whole, aligned words.
+        unsafe { std::slice::from_raw_parts(start as *const AtomicU64, *tallies::CAPACITY) }
+    }
+
+    fn stack(&self) -> std::ops::Range<u64> {
+        self.memory.start() + PAGE..self.memory.start() + PAGE + STACK_BYTES
+    }
+
+    /// Where the engine's stack starts. Host TLS, if the seat has made any, lies above.
+    pub fn stack_top(&self) -> u64 {
+        self.tls.get().and_then(HostTls::stack_top).unwrap_or(self.stack().end)
+    }
+
+    pub fn signal_stack(&self) -> std::ops::Range<u64> {
+        self.stack().end..self.local_address()
+    }
+
+    fn local_address(&self) -> u64 {
+        self.stack().end + SIGNAL_STACK_BYTES
+    }
+
+    /// Gives the seat the TLS of the calling thread, which must be the host's first.
+    pub fn adopt_first_tls(&self) {
+        self.tls.get_or_init(HostTls::of_first_thread);
+    }
+
+    pub fn tls(&self) -> Option<&HostTls> {
+        self.tls.get()
+    }
+
+    /// Gives the seat host TLS if it has none. Its stack must be unused.
+    pub fn provide_tls(&self) -> Result<&HostTls, Errno> {
+        match self.tls.get() {
+            Some(tls) => Ok(tls),
+            None => HostTls::create(self.stack()).map(|tls| self.tls.get_or_init(|| tls)),
+        }
+    }
+
+    /// Seats the thread that `make` builds around the seat's local memory. The caller must have
+    /// just taken the seat.
+    #[allow(clippy::mut_from_ref)]
+    pub(super) fn occupy(
+        &'static self,
+        make: impl FnOnce(&'static Local) -> Thread,
+    ) -> &'static mut Thread {
+        // SAFETY: the mapping has room and is never freed, and a seat has one thread at a time.
+        let local = unsafe { Local::at(self.local_address()) };
+        local.seat.set(Some(self));
+        let thread = Box::into_raw(Box::new(make(local)));
+        let former = self.occupant.swap(thread, Relaxed);
+        // SAFETY: both come from boxes, and the former thread has ended.
+        unsafe {
+            drop((!former.is_null()).then(|| Box::from_raw(former)));
+            &mut *thread
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! The guest's address space, and the translations that must stay true to it.
+
+use std::ops::Range;
+use std::sync::MutexGuard;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use cotter_x86::rseq::Section;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::cache::Cache;
+use super::regions::{FileId, Region, Regions};
+use super::translate::Scratch;
+use super::{Thread, engine};
+
+/// Whether any restartable sequence has been found. Most programs have none.
+static HAS_SECTIONS: AtomicBool = AtomicBool::new(false);
+
+/// One lock guards all of this, so a mapping cannot change during a translation.
+pub struct Space {
+    pub regions: Regions,
+    /// The emulated `brk` heap, up to the current break.
+    pub heap: Range<u64>,
+    /// The files that the guest opened for writing, by descriptor. It may have closed them since.
+    pub written_files: FxHashMap<i32, FileId>,
+    /// Every file that the guest has mapped, now or before.
+    pub mapped_files: FxHashSet<FileId>,
+    /// The guest has `/proc/self/mem` open for writing, so any code can change unannounced.
+    pub(super) all_is_volatile: bool,
+    /// Those that threads have registered their rseq areas with, and the customary one.
+    pub rseq_signatures: FxHashSet<u32>,
+    pub(super) sections: Vec<Section>,
+    pub(super) cache: Cache,
+    pub(super) scratch: Scratch,
+}
+
+pub fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {
+    a.start < b.end && b.start < a.end
+}
+
+impl Space {
+    pub fn new(cache_size: usize) -> Self {
+        Self {
+            regions: Regions::default(),
+            heap: 0..0,
+            written_files: FxHashMap::default(),
+            mapped_files: FxHashSet::default(),
+            all_is_volatile: false,
+            rseq_signatures: FxHashSet::from_iter([crate::linux::restartable::USUAL_SIGNATURE]),
+            sections: Vec::new(),
+            cache: Cache::new(cache_size),
+            scratch: Scratch::default(),
+        }
+    }
+
+    /// Records that `range` has new contents, or none.
+    pub fn replace(&mut self, range: Range<u64>, region: Option<Region>) {
+        self.forget_code(range.clone());
+        self.regions.set(range, region);
+    }
+
+    /// Records a change to the regions in `range` that leaves their contents alone.
+    pub fn update(&mut self, range: Range<u64>, change: impl Fn(Region) -> Region) {
+        for (part, old) in self.regions.within(range).collect::<Vec<_>>() {
+            let new = change(old);
+            if (new.executable, new.is_volatile()) != (old.executable, old.is_volatile()) {
+                self.forget_code(part.clone());
+            }
+            self.regions.set(part, Some(new));
+        }
+    }
+
+    /// Drops the translations of the code in `range`.
+    pub fn forget_code(&mut self, range: Range<u64>) {
+        if self.regions.within(range.clone()).any(|(_, region)| region.executable) {
+            self.sections.retain(|section| !overlap(&section.code, &range));
+            self.cache.invalidate(range);
+        }
+    }
+
+    pub fn make_all_code_volatile(&mut self) {
+        if !std::mem::replace(&mut self.all_is_volatile, true) {
+            self.cache.flush();
+        }
+    }
+
+    pub(super) fn add_section(&mut self, section: Section) {
+        if !self.sections.contains(&section) {
+            HAS_SECTIONS.store(true, Relaxed);
+            self.cache.invalidate(section.code.clone());
+            self.sections.push(section);
+        }
+    }
+
+    pub fn has_sections() -> bool {
+        HAS_SECTIONS.load(Relaxed)
+    }
+
+    /// Where the restartable sequence that `address` is in restarts.
+    pub fn abort_address(&self, address: u64) -> Option<u64> {
+        self.sections.iter().find(|it| it.code.contains(&address)).map(|section| section.abort)
+    }
+
+    /// # Safety
+    /// This must be the child of a fork, and its one thread must have released the cache.
+    pub unsafe fn survive_fork(&mut self) {
+        // SAFETY: the caller says so.
+        unsafe { self.cache.forget_other_threads() }
+    }
+}
+
+impl Thread {
+    /// Locks the address space, with no cached code in `range`, which the guest wants for itself.
+    pub fn space_clear_of(&mut self, range: &Range<u64>) -> MutexGuard<'static, Space> {
+        self.release_cache();
+        loop {
+            let mut space = engine().space();
+            if space.cache.vacate(range) {
+                return space;
+            }
+            drop(space);
+            std::thread::yield_now();
+            self.enter_host();
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Starting a fresh host for the next program, and telling it what it needs.
+//!
+//! The state travels in a memory file, so the guest's arguments and environment never affect the host.
+
+use std::ffi::{CStr, CString};
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::unix::fs::FileExt;
+
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::io::{Errno, FdFlags, fcntl_setfd};
+use serde::{Deserialize, Serialize};
+
+use super::descriptors::{self, Descriptors, Role};
+use super::exec_call::ExecCall;
+use super::limits::Limits;
+use super::loader::Command;
+use super::output::Output;
+use super::seccomp::Policy;
+use super::signal::SignalSet;
+use crate::Format;
+
+const VARIABLE: &str = "COTTER_HANDOFF";
+
+/// What the user chose, and holds for every process of the run.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Settings {
+    pub cache_size: usize,
+    pub follow: bool,
+    pub format: Format,
+    pub output: Output,
+    pub host_arguments: Vec<CString>,
+    pub host_environment: Vec<CString>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Handoff {
+    pub settings: Settings,
+    pub command: Command,
+    /// The ELF file to run.
+    pub program: RawFd,
+    pub descriptors: Descriptors,
+    pub limits: Limits,
+    pub seccomp: Policy,
+    pub signal_mask: SignalSet,
+    pub is_first: bool,
+    pub counts: Vec<u64>,
+}
+
+impl Handoff {
+    /// Writes the state to a file, which must stay open until the command has run.
+    pub fn prepare(self) -> Result<(ExecCall, OwnedFd), Errno> {
+        let mut file = File::from(memfd_create(c"cotter", MemfdFlags::empty())?);
+        let bytes = postcard::to_stdvec(&self).expect("the state is plain data");
+        file.write_all(&bytes)
+            .map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))?;
+        fcntl_setfd(descriptors::borrow(self.program), FdFlags::empty())?;
+        let Settings { host_arguments, mut host_environment, .. } = self.settings;
+        let variable = format!("{VARIABLE}={}", file.as_raw_fd());
+        host_environment.insert(0, CString::new(variable).expect("it has no zero"));
+        let host = self.descriptors.number(Role::Host).ok_or(Errno::NOENT)?;
+        let flags = libc::AT_EMPTY_PATH as u64;
+        let call = ExecCall::new(host, CString::default(), host_arguments, host_environment, flags);
+        Ok((call, file.into()))
+    }
+
+    /// The state that an earlier host left for this one, if there was one.
+    pub fn receive() -> Option<Result<Self, String>> {
+        let number = std::env::var(VARIABLE).ok()?;
+        let read = || -> Result<Self, Box<dyn std::error::Error>> {
+            let fd = number.parse()?;
+            rustix::io::fcntl_getfd(descriptors::borrow(fd))?;
+            // SAFETY: it is open, and was left open for this purpose.
+            let file = File::from(unsafe { descriptors::own(fd) });
+            let mut bytes = vec![0; file.metadata()?.len() as usize];
+            file.read_exact_at(&mut bytes, 0)?;
+            Ok(postcard::from_bytes(&bytes)?)
+        };
+        Some(read().map_err(|error| format!("{VARIABLE} is set, but not by Cotter: {error}")))
+    }
+}
+
+/// Whether a new host would find its libraries, which it might not after a `chroot`.
+pub fn host_can_start() -> bool {
+    extern "C" fn is_missing(
+        info: *mut libc::dl_phdr_info,
+        _: usize,
+        _: *mut std::ffi::c_void,
+    ) -> i32 {
+        // SAFETY: the loader passes a valid record with a valid name.
+        let name = unsafe { CStr::from_ptr((*info).dlpi_name) };
+        let is_file = name.to_bytes().starts_with(b"/");
+        (is_file && rustix::fs::access(name, rustix::fs::Access::READ_OK).is_err()).into()
+    }
+    // SAFETY: the callback ignores its data.
+    unsafe { libc::dl_iterate_phdr(Some(is_missing), std::ptr::null_mut()) == 0 }
+}

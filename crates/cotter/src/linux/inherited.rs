@@ -1,0 +1,69 @@
+//! What the process was started with, before Rust's runtime changed it.
+
+use std::ffi::{CStr, CString, c_char, c_int};
+use std::sync::OnceLock;
+
+use super::descriptors;
+use super::signal::Action;
+use super::sys;
+
+pub struct Inherited {
+    /// The runtime ignores SIGPIPE.
+    pub pipe_action: Action,
+    /// The runtime opens `/dev/null` on each of descriptors 0 to 2 that is closed.
+    pub closed: [bool; 3],
+    /// The address of the environment's pointers on the stack.
+    environment: usize,
+}
+
+static INHERITED: OnceLock<Inherited> = OnceLock::new();
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CAPTURE: extern "C" fn(c_int, *const *const c_char) = capture;
+
+extern "C" fn capture(count: c_int, arguments: *const *const c_char) {
+    INHERITED.get_or_init(|| Inherited {
+        pipe_action: sys::swap_action(libc::SIGPIPE, None),
+        closed: [0, 1, 2].map(|fd| rustix::io::fcntl_getfd(descriptors::borrow(fd)).is_err()),
+        environment: arguments.wrapping_add(count as usize + 1) as usize,
+    });
+}
+
+pub fn get() -> &'static Inherited {
+    INHERITED.get().expect("libc runs constructors before main")
+}
+
+impl Inherited {
+    fn environment_pointers(&self) -> impl Iterator<Item = *const *const c_char> {
+        (0..).map(|index| (self.environment as *const *const c_char).wrapping_add(index))
+    }
+
+    /// Every entry, in order, even one that names no variable.
+    pub fn environment(&self) -> Vec<CString> {
+        // SAFETY: the kernel ends the array with a null pointer, and the stack keeps the strings.
+        let entry =
+            |pointer: *const *const c_char| unsafe { Some(CStr::from_ptr((*pointer).as_ref()?)) };
+        self.environment_pointers().map_while(entry).map(CStr::to_owned).collect()
+    }
+
+    /// The auxiliary vector, without its terminator.
+    pub fn auxiliary_vector(&self) -> Vec<[u64; 2]> {
+        // SAFETY: it follows the environment, and the null pointers that `unsetenv` may have left.
+        unsafe {
+            let after = self.environment_pointers().skip_while(|&pointer| !(*pointer).is_null());
+            let first =
+                after.into_iter().find(|&pointer| !(*pointer).is_null()).expect("it is endless");
+            let pairs = (0..).map(|index| first.cast::<[u64; 2]>().add(index).read());
+            pairs.take_while(|pair| pair[0] != libc::AT_NULL).collect()
+        }
+    }
+
+    pub fn restore(&self) {
+        sys::swap_action(libc::SIGPIPE, Some(&self.pipe_action));
+        for fd in (0..3).filter(|&fd| self.closed[fd as usize]) {
+            // SAFETY: the runtime opened it and keeps no handle.
+            drop(unsafe { descriptors::own(fd) });
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! From the command line to the state that a host starts a program with.
+
+use std::convert::Infallible;
+use std::ffi::{CString, OsStr, OsString};
+use std::os::fd::IntoRawFd;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
+
+use rustix::fs::{Access, Mode, OFlags};
+use rustix::io::Errno;
+
+use super::descriptors::{self, Descriptors, Role};
+use super::exec_call::ExecCall;
+use super::handoff::{Handoff, Settings};
+use super::limits::Limits;
+use super::loader::{Command, Program, Refusal};
+use super::output::Output;
+use super::{inherited, mapping, start, sys};
+use crate::message::{FAILURE, notice};
+use crate::x86::features;
+use crate::{Options, ReportOptions, Tool};
+
+/// What `execvp` searches when there is no `PATH`.
+const DEFAULT_PATH: &str = "/bin:/usr/bin";
+
+/// Why the program did not start.
+pub struct Failure {
+    pub status: u8,
+    pub message: String,
+}
+
+impl From<String> for Failure {
+    fn from(message: String) -> Self {
+        Self { status: FAILURE, message }
+    }
+}
+
+impl Failure {
+    pub(super) fn of_program(name: &OsStr, refusal: &Refusal) -> Self {
+        let status = if refusal.errno() == Some(Errno::NOENT) { 127 } else { 126 };
+        Self {
+            status,
+            message: format!("{}: {refusal}", name.display().to_string().escape_debug()),
+        }
+    }
+}
+
+fn c_string(text: impl Into<OsString>) -> CString {
+    CString::new(text.into().into_vec()).expect("arguments and paths hold no zero")
+}
+
+/// Searches as the shell does: a file that cannot be executed counts only if no other can.
+fn find_on_path(name: &OsStr, environment: &[CString]) -> Option<CString> {
+    if name.as_bytes().contains(&b'/') {
+        return Some(c_string(name));
+    }
+    let path = environment.iter().find_map(|entry| entry.as_bytes().strip_prefix(b"PATH="));
+    let folders = std::env::split_paths(path.map_or(DEFAULT_PATH.as_ref(), OsStr::from_bytes));
+    let files = folders.map(|folder| folder.join(name)).filter(|file| file.is_file());
+    let mut denied = None;
+    for file in files {
+        if rustix::fs::access(&file, Access::EXEC_OK).is_ok() {
+            return Some(c_string(file));
+        }
+        denied.get_or_insert(file);
+    }
+    denied.map(c_string)
+}
+
+fn guest_environment(mut environment: Vec<CString>, settings: &[OsString]) -> Vec<CString> {
+    for setting in settings {
+        let name =
+            setting.as_bytes().split_inclusive(|&byte| byte == b'=').next().unwrap_or_default();
+        environment.retain(|entry| !entry.as_bytes().starts_with(name));
+        environment.push(c_string(setting));
+    }
+    environment
+}
+
+/// Whether the entry steers the dynamic loader, and is meant for the guest's. The tool's binary may
+/// need the library path that it was started with.
+fn steers_loader(entry: &CString) -> bool {
+    let entry = entry.as_bytes();
+    (entry.starts_with(b"LD_") && !entry.starts_with(b"LD_LIBRARY_PATH="))
+        || entry.starts_with(b"GLIBC_TUNABLES=")
+}
+
+/// The host's arguments, less the program's: each `exec` would only carry them along.
+fn host_arguments(command: &[OsString]) -> Vec<CString> {
+    let all: Vec<OsString> = std::env::args_os().collect();
+    let kept = if all.ends_with(command) { all.len() - command.len() + 1 } else { all.len() };
+    all.into_iter().take(kept).map(c_string).collect()
+}
+
+fn keep_descriptors(output: Option<&Path>) -> Result<(Descriptors, Output), Failure> {
+    let kept = Descriptors::default();
+    let failure = |error| format!("cannot keep a descriptor for itself: {}", sys::describe(error));
+    if !inherited::get().closed[2] {
+        kept.keep(Role::Stderr, descriptors::borrow(2)).map_err(failure)?;
+    }
+    let host = rustix::fs::open("/proc/self/exe", OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+    let host =
+        host.map_err(|error| format!("needs /proc to be mounted: {}", sys::describe(error)))?;
+    kept.keep(Role::Host, host).map_err(failure)?;
+    let Some(template) = output else { return Ok((kept, Output::Stderr)) };
+    let (output, file) = Output::create(template)?;
+    kept.keep(Role::Report, file).map_err(failure)?;
+    Ok((kept, output))
+}
+
+fn exec_natively(Command { path, arguments, environment, .. }: Command) -> Refusal {
+    inherited::get().restore();
+    ExecCall::new(libc::AT_FDCWD, path, arguments, environment, 0).prepared()().into()
+}
+
+fn first_handoff(options: &Options, report: &ReportOptions) -> Result<Handoff, Failure> {
+    let name = &options.command[0];
+    let mut host_environment = inherited::get().environment();
+    let environment = guest_environment(host_environment.clone(), &options.env);
+    let path = find_on_path(name, &environment)
+        .ok_or_else(|| Failure::of_program(name, &Refusal::NotOnPath))?;
+    let command = Command::new(path, options.command.iter().map(c_string).collect(), environment);
+    let program = match Program::open(libc::AT_FDCWD, &command.path, 0, command.clone()) {
+        Ok(program) => program,
+        Err(refusal @ (Refusal::Privileged | Refusal::Unreadable)) => {
+            notice!("{} runs natively: {refusal}", name.display());
+            return Err(Failure::of_program(name, &exec_natively(command)));
+        }
+        Err(refusal) => return Err(Failure::of_program(name, &refusal)),
+    };
+    let mut limits = Limits::inherited();
+    let room = limits.lift();
+    let (descriptors, output) = keep_descriptors(report.output.as_deref())?;
+    drop(room);
+    host_environment.retain(|entry| !steers_loader(entry));
+    Ok(Handoff {
+        settings: Settings {
+            cache_size: options.cache_size,
+            follow: !options.no_follow,
+            format: report.format,
+            output,
+            host_arguments: host_arguments(&options.command),
+            host_environment,
+        },
+        command: program.command,
+        program: program.executable.into_file().into_raw_fd(),
+        descriptors,
+        limits,
+        seccomp: Default::default(),
+        signal_mask: sys::block_all_signals(),
+        is_first: true,
+        counts: Vec::new(),
+    })
+}
+
+/// Runs the program, and returns only if it cannot.
+pub fn launch(
+    tool: Box<dyn Tool>,
+    options: &Options,
+    report: &ReportOptions,
+) -> Result<Infallible, Failure> {
+    if let Some(missing) = features::missing() {
+        return Err(format!("needs {missing}").into());
+    }
+    mapping::confine_host_heap();
+    if let Some(handoff) = Handoff::receive() {
+        return start::start(tool, handoff?);
+    }
+    let mut handoff = first_handoff(options, report)?;
+    if !inherited::get().environment().iter().any(steers_loader) {
+        return start::start(tool, handoff);
+    }
+    // The loader has put the guest's preloaded libraries into this host, so start a clean one.
+    let _room = handoff.limits.lift();
+    let failure = |error| format!("cannot restart itself: {}", sys::describe(error));
+    let (command, _file) = handoff.prepare().map_err(failure)?;
+    inherited::get().restore();
+    Err(failure(command.prepared()()).into())
+}

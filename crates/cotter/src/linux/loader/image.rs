@@ -1,0 +1,156 @@
+//! Mapping a program and its dynamic loader.
+
+use std::ops::Range;
+use std::os::fd::AsRawFd;
+
+use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_FIXED_NOREPLACE, MAP_NORESERVE, MAP_PRIVATE};
+use rustix::io::Errno;
+
+use super::elf::Segment;
+use super::{Executable, Refusal};
+use crate::engine::Space;
+use crate::engine::regions::Region;
+use crate::linux::mapping::{self, PAGE};
+use crate::linux::{memory, sys};
+
+/// A program in memory.
+pub struct Image {
+    /// The first instruction: the loader's, if there is one.
+    pub entry: u64,
+    pub(super) program_entry: u64,
+    pub(super) loader_base: u64,
+    /// The address of the program headers, and their number.
+    pub(super) headers: (u64, u64),
+    pub(super) code: Range<u64>,
+    pub(super) data: Range<u64>,
+    pub(super) wants_executable_stack: bool,
+}
+
+fn page_start(address: u64) -> u64 {
+    address / PAGE * PAGE
+}
+
+fn map(
+    range: &Range<u64>,
+    protection: u64,
+    flags: i32,
+    fd: i32,
+    offset: u64,
+) -> Result<u64, Errno> {
+    let flags = (flags | MAP_PRIVATE) as u64;
+    let arguments = [range.start, range.end - range.start, protection, flags, fd as u64, offset];
+    // SAFETY: a mapping replaces only what was reserved for the image.
+    unsafe { sys::call(libc::SYS_mmap, &arguments) }
+}
+
+fn unmap(range: Range<u64>) -> Result<(), Errno> {
+    if !range.is_empty() {
+        // SAFETY: the range was reserved for the image, which does not use it.
+        unsafe { sys::call(libc::SYS_munmap, &[range.start, range.end - range.start]) }?;
+    }
+    Ok(())
+}
+
+impl Executable {
+    fn span(&self) -> Range<u64> {
+        let start = self.segments.iter().map(|it| page_start(it.address)).min();
+        let end =
+            self.segments.iter().map(|it| (it.address + it.size).next_multiple_of(PAGE)).max();
+        start.unwrap_or(0)..end.unwrap_or(0)
+    }
+
+    /// Maps the file, near `hint` if it can move. Returns what that adds to its addresses.
+    fn map(&self, hint: u64, space: &mut Space) -> Result<u64, Errno> {
+        let span = self.span();
+        let alignments =
+            self.segments.iter().map(|it| it.alignment).filter(|it| it.is_power_of_two());
+        let (wanted, alignment, flags) = match self.is_relocatable {
+            true => {
+                let alignment = alignments.fold(PAGE, u64::max).min(1 << 30);
+                (hint..hint + (span.end - span.start) + alignment - PAGE, alignment, 0)
+            }
+            false => (span.clone(), PAGE, MAP_FIXED_NOREPLACE),
+        };
+        let start = map(&wanted, 0, flags | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)?;
+        let reserved = start..start + (wanted.end - wanted.start);
+        let bias = start.next_multiple_of(alignment).wrapping_sub(span.start);
+        for segment in &self.segments {
+            self.map_segment(segment, bias, space)?;
+        }
+        let mut mapped_to = reserved.start;
+        for (used, _) in space.regions.within(reserved.clone()) {
+            unmap(mapped_to..used.start)?;
+            mapped_to = used.end;
+        }
+        unmap(mapped_to..reserved.end)?;
+        Ok(bias)
+    }
+
+    fn map_segment(&self, segment: &Segment, bias: u64, space: &mut Space) -> Result<(), Errno> {
+        let start = segment.address.wrapping_add(bias);
+        let region = Region::default().with_protection(segment.protection);
+        let mut zeros = page_start(start)..(start + segment.size).next_multiple_of(PAGE);
+        if segment.file_size > 0 {
+            let file_end = start + segment.file_size;
+            let pages = zeros.start..file_end.next_multiple_of(PAGE);
+            map(
+                &pages,
+                segment.protection,
+                MAP_FIXED,
+                self.file.as_raw_fd(),
+                page_start(segment.offset),
+            )?;
+            if segment.size > segment.file_size && region.writable {
+                memory::write_bytes(
+                    file_end,
+                    &[0; PAGE as usize][..(pages.end - file_end) as usize],
+                )?;
+            }
+            zeros.start = pages.end;
+            space.replace(pages, Some(region));
+        }
+        if segment.size > 0 && !zeros.is_empty() {
+            let protection = segment.protection | (libc::PROT_READ | libc::PROT_WRITE) as u64;
+            map(&zeros, protection, MAP_FIXED | MAP_ANONYMOUS, -1, 0)?;
+            space.replace(zeros, Some(region.with_protection(protection)));
+        }
+        Ok(())
+    }
+}
+
+impl Image {
+    pub fn load(program: &Executable, space: &mut Space) -> Result<Self, Refusal> {
+        let loader = program.open_interpreter()?;
+        // As in the kernel, a relocatable program with no loader goes among the libraries.
+        let is_among_libraries = program.is_relocatable && loader.is_none();
+        let home = mapping::guest_program_address();
+        let bias = program.map(if is_among_libraries { 0 } else { home }, space)?;
+        let heap = if is_among_libraries { home } else { program.span().end.wrapping_add(bias) };
+        space.heap = heap..heap;
+
+        let at = |address: u64| address.wrapping_add(bias);
+        let (loader_base, entry) = match loader {
+            Some(loader) => {
+                loader.map(0, space).map(|base| (base, loader.entry.wrapping_add(base)))?
+            }
+            None => (0, at(program.entry)),
+        };
+        let (offset, count) = program.headers;
+        let segments = &program.segments;
+        let holder =
+            segments.iter().find(|it| (it.offset..it.offset + it.file_size).contains(&offset));
+        let in_file =
+            |segment: &Segment| at(segment.address)..at(segment.address + segment.file_size);
+        let code =
+            segments.iter().filter(|it| it.protection & libc::PROT_EXEC as u64 != 0).map(in_file);
+        Ok(Self {
+            entry,
+            program_entry: at(program.entry),
+            loader_base,
+            headers: (at(holder.map_or(0, |it| it.address + offset - it.offset)), count),
+            code: code.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default(),
+            data: segments.iter().map(in_file).max_by_key(|it| it.start).unwrap_or_default(),
+            wants_executable_stack: program.wants_executable_stack,
+        })
+    }
+}

@@ -1,0 +1,13 @@
+//! Doing what `execve` does: finding the program, checking it, mapping it and building its stack.
+
+mod binfmt_misc;
+mod elf;
+mod image;
+mod program;
+mod refusal;
+mod stack;
+
+pub use elf::Executable;
+pub use image::Image;
+pub use program::{Command, Program};
+pub use refusal::Refusal;

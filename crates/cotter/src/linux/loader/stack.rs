@@ -1,0 +1,167 @@
+//! The stack that a program starts with, and the kernel's view of it in `/proc`.
+
+use std::ffi::CString;
+use std::ops::Range;
+
+use object::LittleEndian;
+use object::elf::{FileHeader64, ProgramHeader64};
+use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit};
+use rustix::rand::{GetRandomFlags, getrandom};
+
+use super::{Command, Image};
+use crate::engine::Space;
+use crate::engine::regions::Region;
+use crate::linux::mapping::PAGE;
+use crate::linux::{inherited, memory, sys};
+use crate::message::notice;
+
+/// The kernel leaves at least this much below a stack free of other mappings.
+const STACK_GAP: u64 = 127 << 20;
+/// More than the host has used of the stack by now.
+const HOST_STACK_USE: u64 = 1 << 20;
+
+struct Stack {
+    pointer: u64,
+}
+
+impl Stack {
+    fn push(&mut self, bytes: &[u8]) -> Result<u64, Errno> {
+        self.pointer -= bytes.len() as u64;
+        memory::write_bytes(self.pointer, bytes).map(|()| self.pointer)
+    }
+
+    /// Returns the strings' extent, and their addresses with a null pointer after them.
+    fn push_strings(&mut self, strings: &[CString]) -> Result<(Range<u64>, Vec<u64>), Errno> {
+        let end = self.pointer;
+        let pushed = strings.iter().rev().map(|string| self.push(string.as_bytes_with_nul()));
+        let mut addresses = [Ok(0)].into_iter().chain(pushed).collect::<Result<Vec<_>, _>>()?;
+        addresses.reverse();
+        Ok((self.pointer..end, addresses))
+    }
+}
+
+impl Image {
+    /// Builds it below `used`, and returns the stack pointer.
+    pub fn build_stack(
+        &self,
+        command: Command,
+        used: u64,
+        space: &mut Space,
+    ) -> Result<u64, Errno> {
+        let top = (used - 128) / PAGE * PAGE;
+        self.prepare_memory(top, space)?;
+        let mut stack = Stack { pointer: top - 8 };
+        let path = stack.push(command.path.as_bytes_with_nul())?;
+        let (environment, environment_pointers) = stack.push_strings(&command.environment)?;
+        let (arguments, argument_pointers) = stack.push_strings(&command.arguments)?;
+        stack.pointer &= !15;
+        let platform = stack.push(b"x86_64\0")?;
+        let mut random = [0; 16];
+        getrandom(&mut random, GetRandomFlags::INSECURE)?;
+        let random = stack.push(&random)?;
+
+        let mut auxiliary = inherited::get().auxiliary_vector();
+        for [kind, value] in &mut auxiliary {
+            *value = match *kind {
+                libc::AT_PHDR => self.headers.0,
+                libc::AT_PHNUM => self.headers.1,
+                libc::AT_BASE => self.loader_base,
+                libc::AT_ENTRY => self.program_entry,
+                libc::AT_EXECFN => path,
+                libc::AT_PLATFORM => platform,
+                libc::AT_RANDOM => random,
+                libc::AT_SYSINFO_EHDR => note_vdso(*value, space)?,
+                _ => *value,
+            };
+        }
+        auxiliary.push([libc::AT_NULL, 0]);
+        let count = [command.arguments.len() as u64];
+        let words =
+            [&count[..], &argument_pointers, &environment_pointers, auxiliary.as_flattened()]
+                .concat();
+        stack.pointer -= (stack.pointer - 8 * words.len() as u64) % 16;
+        let pointer = stack.push(bytemuck::cast_slice(&words))?;
+
+        rustix::thread::set_name(&command.name)?;
+        if let Err(error) =
+            self.describe_to_kernel(space.heap.start, pointer, arguments, environment, &auxiliary)
+        {
+            let cause = sys::describe(error);
+            notice!(
+                "/proc/self/cmdline, environ and auxv will be Cotter's: PR_SET_MM_MAP failed: {cause}"
+            );
+        }
+        Ok(pointer)
+    }
+
+    fn prepare_memory(&self, top: u64, space: &mut Space) -> Result<(), Errno> {
+        let executable = self.wants_executable_stack;
+        let protection =
+            libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC | libc::PROT_GROWSDOWN;
+        // SAFETY: the host has left the stack below `top`. The advice reports the part that is not
+        // mapped, and applies to the rest.
+        unsafe {
+            let _ = sys::call(
+                libc::SYS_madvise,
+                &[top - HOST_STACK_USE, HOST_STACK_USE, libc::MADV_DONTNEED as u64],
+            );
+            if executable {
+                sys::call(libc::SYS_mprotect, &[top - PAGE, PAGE, protection as u64])?;
+            }
+        }
+        let region = Region { writable: true, executable, is_stack: true, ..Region::default() };
+        space.replace(top - STACK_GAP..top, Some(region));
+        Ok(())
+    }
+
+    fn describe_to_kernel(
+        &self,
+        heap: u64,
+        stack: u64,
+        arguments: Range<u64>,
+        environment: Range<u64>,
+        auxiliary: &[[u64; 2]],
+    ) -> Result<u64, Errno> {
+        // The real break stays the host's. Starting it at the guest's heap labels that as the heap,
+        // but a limit on data would count all the distance between the two.
+        let real_break = sys::host_break();
+        let is_unlimited = getrlimit(Resource::Data).current.is_none();
+        let layout = linux_raw_sys::prctl::prctl_mm_map {
+            start_code: self.code.start,
+            end_code: self.code.end,
+            start_data: self.data.start,
+            end_data: self.data.end,
+            start_brk: if is_unlimited { heap.min(real_break) } else { real_break },
+            brk: real_break,
+            start_stack: stack,
+            arg_start: arguments.start,
+            arg_end: arguments.end,
+            env_start: environment.start,
+            env_end: environment.end,
+            auxv: auxiliary.as_ptr() as *mut u64,
+            auxv_size: size_of_val(auxiliary) as u32,
+            exe_fd: u32::MAX,
+        };
+        let request = [
+            libc::PR_SET_MM as u64,
+            libc::PR_SET_MM_MAP as u64,
+            sys::address_of(&layout),
+            size_of_val(&layout) as u64,
+        ];
+        // SAFETY: the pointers are valid, and the break does not move.
+        unsafe { sys::call(libc::SYS_prctl, &request) }
+    }
+}
+
+/// The two worlds share the vDSO, which keeps no state.
+fn note_vdso(address: u64, space: &mut Space) -> Result<u64, Errno> {
+    let field = |offset: usize| memory::read::<u64>(address + offset as u64);
+    let first_header = field(std::mem::offset_of!(FileHeader64<LittleEndian>, e_phoff))?;
+    let size = field(
+        first_header as usize + std::mem::offset_of!(ProgramHeader64<LittleEndian>, p_memsz),
+    )?;
+    let region = Region { executable: true, ..Region::default() };
+    space.replace(address..address + size.next_multiple_of(PAGE), Some(region));
+    Ok(address)
+}

@@ -1,0 +1,132 @@
+//! The host's own mappings.
+//!
+//! A program may unmap a range and count on it staying free. So the host keeps out of the area from
+//! which the kernel serves `mmap`: its heap grows by `brk` alone, and its mappings lie above that.
+
+use std::ffi::c_void;
+use std::ops::Range;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rustix::io::Errno;
+use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
+
+pub const PAGE: u64 = 4096;
+pub const HUGE_PAGE: u64 = 2 << 20;
+
+/// Where the kernel starts to place position-independent programs.
+const PROGRAM_AREA: u64 = 0x5555_5555_0000;
+const HOST_HEAP_ROOM: u64 = 32 << 30;
+const HOST_MAPPING_ROOM: u64 = 128 << 30;
+const GUEST_HEAP_ROOM: u64 = 320 << 30;
+
+/// An address in the host's image, and so as random as the kernel was asked to make it.
+fn anchor() -> u64 {
+    (anchor as *const () as u64).max(PROGRAM_AREA) / PAGE * PAGE
+}
+
+/// Where a position-independent guest goes: about where the kernel would put it.
+pub fn guest_program_address() -> u64 {
+    anchor() - GUEST_HEAP_ROOM
+}
+
+pub fn confine_host_heap() {
+    for (parameter, value) in [
+        (libc::M_MMAP_MAX, 0),
+        (libc::M_ARENA_MAX, 1),
+        (libc::M_TOP_PAD, 1 << 20),
+        (libc::M_TRIM_THRESHOLD, 16 << 20),
+    ] {
+        // SAFETY: these only tune the allocator.
+        unsafe { libc::mallopt(parameter, value) };
+    }
+}
+
+/// Zeroed, private memory that is unmapped when dropped.
+pub struct Mapping(Range<u64>);
+
+impl Mapping {
+    fn new(address: u64, size: u64, protection: ProtFlags, flags: MapFlags) -> Result<Self, Errno> {
+        let flags = flags | MapFlags::PRIVATE | MapFlags::NORESERVE;
+        let protection = protection | ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: no caller passes a flag that replaces other mappings.
+        let start = unsafe { mm::mmap_anonymous(address as _, size as usize, protection, flags) }?;
+        Ok(Self(start as u64..start as u64 + size))
+    }
+
+    pub fn near(hint: u64, size: u64) -> Result<Self, Errno> {
+        Self::new(hint, size, ProtFlags::empty(), MapFlags::empty())
+    }
+
+    pub fn for_host(size: usize, alignment: usize) -> Result<Self, Errno> {
+        static USED: AtomicU64 = AtomicU64::new(0);
+        let (size, alignment) = ((size as u64).next_multiple_of(PAGE), alignment as u64);
+        let padded = size + alignment - PAGE;
+        let offset = USED.fetch_add(padded, Relaxed) % HOST_MAPPING_ROOM;
+        let whole =
+            std::mem::ManuallyDrop::new(Self::near(anchor() + HOST_HEAP_ROOM + offset, padded)?);
+        let start = whole.start().next_multiple_of(alignment);
+        drop((Self(whole.start()..start), Self(start + size..whole.0.end)));
+        Ok(Self(start..start + size))
+    }
+
+    /// Writable and executable memory, at exactly `address` if one is given.
+    pub fn executable(address: Option<u64>, size: u64) -> Result<Self, Errno> {
+        let flags = if address.is_some() { MapFlags::FIXED_NOREPLACE } else { MapFlags::empty() };
+        Self::new(address.unwrap_or(anchor() - HOST_HEAP_ROOM), size, ProtFlags::EXEC, flags)
+    }
+
+    pub fn start(&self) -> u64 {
+        self.0.start
+    }
+
+    pub fn range(&self) -> Range<u64> {
+        self.0.clone()
+    }
+
+    fn advise(&self, from: u64, advice: Advice) -> Result<(), Errno> {
+        // SAFETY: the range is within this mapping, which holds no Rust value that zeros would break.
+        unsafe { mm::madvise(from as *mut c_void, (self.0.end - from) as usize, advice) }
+    }
+
+    /// Takes the page faults in one go, where the kernel can.
+    pub fn populate(&self) {
+        let _ = self.advise(self.start(), Advice::LinuxPopulateWrite);
+    }
+
+    pub fn prefer_huge_pages(&self) {
+        let _ = self.advise(self.start(), Advice::LinuxHugepage);
+    }
+
+    /// Zeroes the pages from `address` on.
+    pub fn discard_from(&self, address: u64) {
+        if self.advise(address, Advice::LinuxDontNeed).is_err() {
+            // SAFETY: the range is within this mapping. The guest has locked it in memory.
+            unsafe { (address as *mut u8).write_bytes(0, (self.0.end - address) as usize) };
+        }
+    }
+
+    pub fn guard_first_page(&self) -> Result<(), Errno> {
+        // SAFETY: the page is this mapping's, and is not in use.
+        unsafe { mm::mprotect(self.start() as _, PAGE as usize, MprotectFlags::empty()) }
+    }
+
+    /// # Safety
+    /// Nothing else may use the memory meanwhile.
+    #[allow(clippy::mut_from_ref)]
+    pub unsafe fn words_mut(&self) -> &mut [u64] {
+        // SAFETY: the mapping is aligned and writable, and the caller has it alone.
+        unsafe {
+            std::slice::from_raw_parts_mut(self.start() as *mut u64, self.range().count() / 8)
+        }
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        if !self.0.is_empty() {
+            // SAFETY: the range is this value's alone. If it cannot be unmapped, it only leaks.
+            let _ = unsafe { mm::munmap(self.start() as _, self.range().count()) };
+        }
+    }
+}

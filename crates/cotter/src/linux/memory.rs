@@ -1,0 +1,67 @@
+//! Reading and writing guest memory, with an error in place of a fault.
+//!
+//! The guest can reach the host's memory too, and these functions let it do no more than that.
+
+use std::ffi::CString;
+
+use bytemuck::{AnyBitPattern, NoUninit, Pod};
+use rustix::io::Errno;
+
+use super::mapping::PAGE;
+use crate::x86::{guarded, vector};
+
+pub fn read_bytes(address: u64, into: &mut [u8]) -> Result<(), Errno> {
+    // SAFETY: the destination is valid, and a bad source only fails.
+    let copied = unsafe { guarded::copy(into.as_mut_ptr(), address as *const u8, into.len()) };
+    copied.then_some(()).ok_or(Errno::FAULT)
+}
+
+pub fn write_bytes(address: u64, from: &[u8]) -> Result<(), Errno> {
+    // SAFETY: the source is valid, and the destination is where the guest asked for it.
+    let copied = unsafe { guarded::copy(address as *mut u8, from.as_ptr(), from.len()) };
+    copied.then_some(()).ok_or(Errno::FAULT)
+}
+
+/// As [`read_bytes`], for memory that may be execute-only.
+pub fn read_code(address: u64, into: &mut [u8]) -> Result<(), Errno> {
+    read_bytes(address, into).or_else(|_| vector::with_all_keys(|| read_bytes(address, into)))
+}
+
+pub fn read<T: Pod + AnyBitPattern>(address: u64) -> Result<T, Errno> {
+    let mut value = T::zeroed();
+    read_bytes(address, bytemuck::bytes_of_mut(&mut value)).map(|()| value)
+}
+
+/// A null pointer gives `None`.
+pub fn read_optional<T: Pod>(address: u64) -> Result<Option<T>, Errno> {
+    (address != 0).then(|| read(address)).transpose()
+}
+
+pub fn write<T: NoUninit>(address: u64, value: T) -> Result<(), Errno> {
+    write_bytes(address, bytemuck::bytes_of(&value))
+}
+
+/// A null pointer asks for nothing.
+pub fn write_optional<T: NoUninit>(address: u64, value: T) -> Result<(), Errno> {
+    if address == 0 { Ok(()) } else { write(address, value) }
+}
+
+/// Reads a string that takes at most `limit` bytes with its terminator, or fails with `too_long`.
+pub fn read_string(address: u64, limit: usize, too_long: Errno) -> Result<CString, Errno> {
+    let mut text = Vec::new();
+    while text.len() < limit {
+        let (start, at) = (text.len(), address.wrapping_add(text.len() as u64));
+        let piece = (PAGE - at % PAGE).min(256) as usize;
+        text.resize((start + piece).min(limit), 0);
+        read_bytes(at, &mut text[start..])?;
+        if let Some(length) = text[start..].iter().position(|&byte| byte == 0) {
+            text.truncate(start + length);
+            return Ok(CString::new(text).expect("it ends at its first zero"));
+        }
+    }
+    Err(too_long)
+}
+
+pub fn read_path(address: u64) -> Result<CString, Errno> {
+    read_string(address, libc::PATH_MAX as usize, Errno::NAMETOOLONG)
+}

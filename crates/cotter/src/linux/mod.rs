@@ -1,0 +1,37 @@
+//! The engine's dealings with Linux.
+
+pub mod descriptors;
+mod exec_call;
+pub mod handoff;
+pub mod host_tls;
+mod inherited;
+pub mod launch;
+pub mod limits;
+mod loader;
+pub mod mapping;
+pub mod memory;
+pub mod output;
+pub mod restartable;
+pub mod seccomp;
+pub mod signal;
+mod start;
+pub mod sys;
+mod syscall;
+
+/// What the kernel would keep for a guest thread, if the engine did not need the real thing.
+pub struct ThreadState {
+    signals: signal::ThreadSignals,
+    /// The address of the thread's rseq area.
+    rseq_area: Option<u64>,
+    dispatch: Option<syscall::UserDispatch>,
+    /// Its process is a guest in another's address space, and no parent waits to clear up.
+    pub frees_own_seat: bool,
+    /// Kept here because the child of a `vfork` cannot free it after its `exec`.
+    next_program: Option<exec_call::ExecCall>,
+}
+
+impl ThreadState {
+    fn new(signals: signal::ThreadSignals) -> Self {
+        Self { signals, rseq_area: None, dispatch: None, frees_own_seat: false, next_program: None }
+    }
+}

@@ -1,0 +1,114 @@
+//! Deciding what a signal does to the guest, whose state is exact by now.
+
+use super::actions::Disposition;
+use super::{Action, Fault, SigInfo, SignalSet};
+use crate::Exit;
+use crate::engine::Thread;
+use crate::linux::{memory, sys};
+use crate::message::notice;
+use crate::x86::flag;
+
+impl Thread {
+    /// Makes `fault` the next thing that happens to the guest.
+    pub fn raise(&mut self, fault: Fault) {
+        self.os.signals.fault = Some(fault);
+    }
+
+    /// Acts on all signals that are due. Returns whether there were any.
+    pub fn deliver_signals(&mut self) -> bool {
+        let signals = &self.os.signals;
+        if signals.fault.is_none()
+            && !signals.mask_is_stale
+            && !self.notice_signals()
+            && !self.os.signals.mask_is_stale
+        {
+            return false;
+        }
+        let mut any = false;
+        loop {
+            self.notice_signals();
+            let blocked = self.os.signals.waiting_mask.unwrap_or(self.os.signals.mask);
+            if let Some(fault) = self.os.signals.fault.take() {
+                self.deliver_fault(&fault);
+            } else if let Some(info) = self.local.caught.take(!blocked) {
+                self.deliver(&info);
+            } else {
+                self.os.signals.waiting_mask = None;
+                // A handler's mask may have come to block one that was caught with it.
+                self.requeue(self.os.signals.mask & SignalSet::ASYNCHRONOUS);
+                if !self.notice_signals() && self.change_mask(self.os.signals.mask).is_ok() {
+                    return any;
+                }
+                continue;
+            }
+            any = true;
+        }
+    }
+
+    fn deliver(&mut self, info: &SigInfo) {
+        let action = self.process.actions.get(info.signal);
+        match action.disposition(info.signal) {
+            Disposition::Handle => self.start_handler(info, action, 0),
+            // The first process of a namespace gets only the signals that it handles.
+            Disposition::Terminate if sys::pid() == 1 => {}
+            Disposition::Terminate => self.die(info.signal),
+            Disposition::LeaveToKernel if SignalSet::SYNCHRONOUS.contains(info.signal) => {}
+            // The action has changed since the signal was caught.
+            Disposition::LeaveToKernel => sys::queue_for_self(info),
+        }
+    }
+
+    fn deliver_fault(&mut self, fault: &Fault) {
+        let (signal, signals) = (fault.signal(), &mut self.os.signals);
+        signals.last_trap = fault.trap_after(signals.last_trap);
+        let action = self.process.actions.get(signal);
+        if action.disposition(signal) == Disposition::Handle && !signals.mask.contains(signal) {
+            let extra_flags = if fault.is_restartable { flag::RESUME } else { 0 };
+            return self.start_handler(&fault.info, action, extra_flags);
+        }
+        if fault.is_undecodable {
+            let address = self.context.rip;
+            let bytes = (address..address + 8).map_while(|at| memory::read::<u8>(at).ok());
+            let bytes: Vec<_> = bytes.map(|byte| format!("{byte:02x}")).collect();
+            notice!(
+                "the bytes at {address:#x} are no instruction that Cotter knows: {}",
+                bytes.join(" ")
+            );
+        }
+        self.die(signal)
+    }
+
+    fn start_handler(&mut self, info: &SigInfo, action: Action, extra_flags: u64) {
+        let signal = info.signal;
+        if action.has(libc::SA_RESETHAND) {
+            self.process
+                .actions
+                .replace(signal, Action { handler: libc::SIG_DFL as u64, ..action });
+        }
+        self.abort_restartable_sequence();
+        if self.push_frame(info, &action, extra_flags).is_none() {
+            if signal == libc::SIGSEGV {
+                self.die(signal);
+            }
+            return self.raise(Fault::bad_frame());
+        }
+        let own =
+            if action.has(libc::SA_NODEFER) { SignalSet::EMPTY } else { SignalSet::of(&[signal]) };
+        let signals = &mut self.os.signals;
+        signals.mask = signals.waiting_mask.take().unwrap_or(signals.mask) | action.mask | own;
+        signals.mask_is_stale = true;
+        signals.alternate_stack.handler_started();
+    }
+
+    /// Reports, and ends the process by `signal`.
+    pub(in crate::linux) fn die(&mut self, signal: i32) -> ! {
+        self.wind_up(Exit::Signal(signal));
+        if signal != libc::SIGKILL {
+            sys::swap_action(signal, Some(&Action::default()));
+        }
+        sys::queue_for_self(&SigInfo::new(signal, libc::SI_TKILL, 0));
+        sys::set_signal_mask(!SignalSet::of(&[signal]));
+        // Only the first process of a namespace survives that.
+        sys::exit_process(128 + signal as u64)
+    }
+}

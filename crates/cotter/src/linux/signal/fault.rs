@@ -1,0 +1,145 @@
+//! Signals that an instruction raises, which cannot wait.
+
+use bytemuck::{Pod, Zeroable};
+use libc::{SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP};
+use linux_raw_sys::general::{
+    BUS_ADRERR, ILL_ILLOPN, SEGV_ACCERR, SEGV_MAPERR, SI_KERNEL, TRAP_TRACE,
+};
+
+use super::SigInfo;
+use super::abi::UserContext;
+use crate::linux::sys;
+use crate::x86::{features, flag};
+
+const DEBUG: u64 = 1;
+const INVALID_OPCODE: u64 = 6;
+const GENERAL_PROTECTION: u64 = 13;
+const PAGE_FAULT: u64 = 14;
+
+// Bits of a page fault's error code.
+const PRESENT: u64 = 1;
+const WRITE: u64 = 2;
+const USER: u64 = 4;
+const FETCH: u64 = 16;
+
+/// What the processor said.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Trap {
+    pub number: u64,
+    pub error: u64,
+    pub address: u64,
+}
+
+/// All zeros is a valid value.
+#[derive(Clone, Copy, Default)]
+pub struct Fault {
+    pub(super) info: SigInfo,
+    trap: Trap,
+    /// Otherwise it is the kernel that objects, and `trap` says nothing.
+    is_from_processor: bool,
+    /// The instruction has not run, so the processor sets the resume flag.
+    pub(super) is_restartable: bool,
+    /// The processor might know the instruction, though the decoder does not.
+    pub(super) is_undecodable: bool,
+    /// The address in `info` is that of the instruction, in the cache.
+    names_cached_code: bool,
+}
+
+impl Fault {
+    pub(super) fn caught(info: &SigInfo, context: &UserContext) -> Self {
+        Self {
+            info: *info,
+            trap: Trap {
+                number: context.trap_number,
+                error: context.error,
+                address: context.fault_address,
+            },
+            is_from_processor: true,
+            is_restartable: context.flags & flag::RESUME != 0,
+            is_undecodable: false,
+            names_cached_code: [SIGILL, SIGFPE, SIGTRAP].contains(&info.signal)
+                && info.address != 0,
+        }
+    }
+
+    fn new(signal: i32, code: u32, address: u64, number: u64, error: u64) -> Self {
+        Self {
+            info: SigInfo::new(signal, code as i32, address),
+            trap: Trap { number, error, address: if number == PAGE_FAULT { address } else { 0 } },
+            is_from_processor: true,
+            is_restartable: number != DEBUG,
+            ..Self::default()
+        }
+    }
+
+    fn access(address: u64, error: u64) -> Self {
+        match sys::is_mapped(address) {
+            _ if !features::is_canonical(address) => Self::protection(),
+            true => Self::new(SIGSEGV, SEGV_ACCERR, address, PAGE_FAULT, error | USER | PRESENT),
+            false => Self::new(SIGSEGV, SEGV_MAPERR, address, PAGE_FAULT, error | USER),
+        }
+    }
+
+    pub fn read(address: u64) -> Self {
+        Self::access(address, 0)
+    }
+
+    pub fn write(address: u64) -> Self {
+        Self::access(address, WRITE)
+    }
+
+    pub fn fetch(address: u64) -> Self {
+        Self::access(address, FETCH)
+    }
+
+    pub fn past_end_of_file(address: u64) -> Self {
+        Self::new(SIGBUS, BUS_ADRERR, address, PAGE_FAULT, USER | FETCH)
+    }
+
+    pub fn protection() -> Self {
+        Self::new(SIGSEGV, SI_KERNEL, 0, GENERAL_PROTECTION, 0)
+    }
+
+    pub fn illegal(address: u64) -> Self {
+        Self::new(SIGILL, ILL_ILLOPN, address, INVALID_OPCODE, 0)
+    }
+
+    pub fn undecodable(address: u64) -> Self {
+        Self { is_undecodable: true, ..Self::illegal(address) }
+    }
+
+    pub fn single_step(address: u64) -> Self {
+        Self::new(SIGTRAP, TRAP_TRACE, address, DEBUG, 0)
+    }
+
+    /// A signal that the kernel forces on a thread.
+    pub fn forced(info: SigInfo) -> Self {
+        Self { info, ..Self::default() }
+    }
+
+    /// What the kernel raises when it cannot use a signal frame.
+    pub fn bad_frame() -> Self {
+        Self::forced(SigInfo::new(SIGSEGV, SI_KERNEL as i32, 0))
+    }
+
+    pub fn signal(&self) -> i32 {
+        self.info.signal
+    }
+
+    /// Gives it the guest's address for the instruction.
+    pub fn relocate(&mut self, rip: u64) {
+        if std::mem::take(&mut self.names_cached_code) {
+            self.info.address = rip;
+        }
+    }
+
+    /// What the kernel would remember of this fault and the `earlier` ones.
+    pub(super) fn trap_after(&self, earlier: Trap) -> Trap {
+        match self.trap {
+            _ if !self.is_from_processor => earlier,
+            trap @ Trap { number: PAGE_FAULT, .. } => trap,
+            trap => Trap { address: earlier.address, ..trap },
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! The frame on the guest's stack that a handler starts with and returns through.
+
+use bytemuck::{Pod, Zeroable};
+use cotter_x86::Gpr::{Rax, Rdi, Rdx, Rsi, Rsp};
+
+use super::abi::{CONTEXT_ORDER, UserContext};
+use super::actions::SA_RESTORER;
+use super::{Action, Fault, SigInfo};
+use crate::engine::Thread;
+use crate::linux::memory;
+use crate::linux::syscall::Outcome;
+use crate::x86::flag;
+use crate::x86::vector::VectorState;
+
+const RED_ZONE: u64 = 128;
+/// `UC_FP_XSTATE`, `UC_SIGCONTEXT_SS` and `UC_STRICT_RESTORE_SS`.
+const CONTEXT_KIND: u64 = 7;
+const SELECTORS: [u16; 4] = [0x33, 0, 0, 0x2b];
+
+/// The kernel's `struct rt_sigframe`. The vector state lies above it.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Frame {
+    return_address: u64,
+    context: UserContext,
+    info: SigInfo,
+}
+
+impl Thread {
+    /// Makes the guest call the handler. If the stack has no room, nothing changes.
+    pub(super) fn push_frame(
+        &mut self,
+        info: &SigInfo,
+        action: &Action,
+        extra_flags: u64,
+    ) -> Option<()> {
+        let (context, signals) = (&mut self.context, &self.os.signals);
+        let alternate = &signals.alternate_stack;
+        let below = context[Rsp].wrapping_sub(RED_ZONE);
+        let switched = alternate.top_if_free(below).filter(|_| action.has(libc::SA_ONSTACK));
+        let mut handler_vectors = context.vectors;
+        let mut image = handler_vectors.take_for_frame();
+        let vectors = switched.unwrap_or(below).wrapping_sub(image.bytes().len() as u64) & !63;
+        let address = (vectors.wrapping_sub(size_of::<Frame>() as u64) & !15).wrapping_sub(8);
+        let overflows = (switched.is_some() || alternate.is_in_use(context[Rsp]))
+            && !alternate.contains(address);
+        if overflows || action.flags & SA_RESTORER == 0 {
+            return None;
+        }
+        let saved = UserContext {
+            kind: CONTEXT_KIND,
+            stack: alternate.saved(),
+            gprs: CONTEXT_ORDER.map(|register| context[register]),
+            rip: context.rip,
+            flags: context.flags | extra_flags,
+            selectors: SELECTORS,
+            error: signals.last_trap.error,
+            trap_number: signals.last_trap.number,
+            old_mask: signals.mask,
+            fault_address: signals.last_trap.address,
+            vectors,
+            mask: signals.mask,
+            ..Zeroable::zeroed()
+        };
+        memory::write_bytes(vectors, image.bytes()).ok()?;
+        memory::write(
+            address,
+            Frame { return_address: action.restorer, context: saved, info: *info },
+        )
+        .ok()?;
+
+        context.vectors = handler_vectors;
+        context.rip = action.handler;
+        context.flags &= !(flag::DIRECTION | flag::TRAP);
+        context[Rsp] = address;
+        context[Rax] = 0;
+        context[Rdi] = info.signal as u64;
+        context[Rsi] = address + std::mem::offset_of!(Frame, info) as u64;
+        context[Rdx] = address + std::mem::offset_of!(Frame, context) as u64;
+        Some(())
+    }
+
+    /// `rt_sigreturn`. The handler's return has popped the frame's first word.
+    pub(in crate::linux) fn pop_frame(&mut self) -> Outcome {
+        let Ok(saved) = memory::read::<UserContext>(self.context[Rsp]) else {
+            self.raise(Fault::bad_frame());
+            return Ok(0);
+        };
+        self.change_mask(saved.mask)?;
+        // As in the kernel, a stack that cannot be restored is passed over.
+        let _ = self.os.signals.alternate_stack.set(saved.stack, self.context[Rsp]);
+        let context = &mut self.context;
+        for (register, value) in CONTEXT_ORDER.into_iter().zip(saved.gprs) {
+            context[register] = value;
+        }
+        context.rip = saved.rip;
+        context.set_editable_flags(saved.flags);
+        let read = |into: &mut [u8]| memory::read_bytes(saved.vectors, into).ok();
+        let is_aligned = saved.vectors.is_multiple_of(16);
+        if saved.vectors == 0 {
+            context.vectors = VectorState::initial();
+        } else if !is_aligned || context.vectors.restore_from_frame(read).is_none() {
+            context.vectors = VectorState::initial();
+            self.raise(Fault::bad_frame());
+            return Ok(0);
+        }
+        Ok(context[Rax])
+    }
+}

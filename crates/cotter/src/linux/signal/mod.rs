@@ -1,0 +1,43 @@
+//! Signals, by stage: the engine's handler catches one, the thread gets back to the guest's exact
+//! state, and delivery builds the frame that the kernel would have.
+
+mod abi;
+mod actions;
+mod alternate_stack;
+mod catch;
+mod deliver;
+mod fault;
+mod frame;
+mod mask;
+
+pub use abi::{Action, SigInfo, SignalSet, Stack};
+pub use actions::Actions;
+pub use alternate_stack::AlternateStack;
+pub use catch::{Caught, catch};
+pub use fault::Fault;
+
+/// A guest thread's signal state.
+pub struct ThreadSignals {
+    pub mask: SignalSet,
+    pub alternate_stack: AlternateStack,
+    /// The mask of the call, such as `sigsuspend`, that a signal has just interrupted.
+    pub waiting_mask: Option<SignalSet>,
+    /// The real mask may differ from what `mask` calls for.
+    mask_is_stale: bool,
+    fault: Option<Fault>,
+    /// Every frame repeats the details of the thread's last fault.
+    last_trap: fault::Trap,
+}
+
+impl ThreadSignals {
+    pub fn new(mask: SignalSet) -> Self {
+        Self {
+            mask,
+            alternate_stack: AlternateStack::default(),
+            waiting_mask: None,
+            mask_is_stale: true,
+            fault: None,
+            last_trap: fault::Trap::default(),
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Turning a host into the process that `execve` would have made.
+
+use std::convert::Infallible;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+
+use super::descriptors::{self, Role};
+use super::handoff::Handoff;
+use super::launch::Failure;
+use super::loader::{Command, Executable, Image, Refusal};
+use super::signal::{Actions, ThreadSignals};
+use super::{ThreadState, host_tls, inherited, sys};
+use crate::Tool;
+use crate::engine::{Engine, Process, Seat, Space, Thread, engine};
+use crate::message::fatal;
+use crate::x86::{Context, switch, vector};
+
+/// Signals are blocked, and stay so until the guest's first instruction.
+pub fn start(tool: Box<dyn Tool>, handoff: Handoff) -> Result<Infallible, Failure> {
+    let Handoff { settings, command, descriptors, mut limits, .. } = handoff;
+    let name = OsStr::from_bytes(command.path.as_bytes()).to_owned();
+    let mut space = Space::new(settings.cache_size);
+
+    limits.take_effect();
+    let room = limits.lift();
+    // SAFETY: the handoff passes ownership.
+    let file = unsafe { descriptors::own(handoff.program) };
+    let load = || -> Result<Image, Refusal> {
+        descriptors.keep(Role::Program, &file)?;
+        Image::load(&Executable::parse(file)?, &mut space)
+    };
+    let image = load().map_err(|refusal| Failure::of_program(&name, &refusal))?;
+    drop(room);
+
+    inherited::get().restore();
+    vector::initialize();
+    let process = Process::new(name, Arc::new(Actions::take_over()), descriptors, limits);
+    let process = Arc::new(process.with_history(handoff.is_first, handoff.counts));
+    let seat = Seat::take(&process)
+        .map_err(|error| format!("no memory for a thread: {}", sys::describe(error)))?;
+    seat.adopt_first_tls();
+    seat.seccomp.set(handoff.seccomp);
+    host_tls::release_kernel_registrations();
+    crate::api::freeze_lasting_counters();
+    Engine::start(tool, settings, space);
+    std::panic::set_hook(Box::new(|panic| fatal!("{panic}")));
+
+    let os = ThreadState::new(ThreadSignals::new(handoff.signal_mask));
+    let thread = Thread::create(seat, process, Context::at_entry(image.entry, 0), os);
+    // SAFETY: the seat is new, so its stack is free.
+    unsafe {
+        switch::move_to_stack(seat.stack_top(), move |used| begin(thread, &image, command, used))
+    }
+}
+
+/// The guest takes over the real stack, below `used`, so that it grows and shows as natively.
+fn begin(thread: &mut Thread, image: &Image, command: Command, used: u64) -> ! {
+    thread.attach();
+    // Building the stack may overflow it, and the engine must be able to catch that.
+    sys::set_signal_mask(super::signal::SignalSet::ASYNCHRONOUS);
+    match image.build_stack(command, used, &mut engine().space()) {
+        Ok(stack_pointer) => thread.context[cotter_x86::Gpr::Rsp] = stack_pointer,
+        Err(_) => fatal!("the program's arguments do not fit on its stack"),
+    }
+    thread.run()
+}
+
+impl Thread {
+    /// Makes the calling thread, whose signals must be blocked, this one.
+    pub(super) fn attach(&mut self) {
+        self.local.install();
+        sys::set_signal_stack(self.seat.signal_stack());
+        self.local.caught.clear();
+        self.set_rseq_area(None);
+        self.enter_host();
+    }
+}

@@ -1,0 +1,171 @@
+//! Calls that create a thread or a process. Each reaches the kernel with the guest's own arguments.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{AcqRel, Release};
+
+use cotter_x86::Gpr::{Rax, Rsp};
+use libc::*;
+use rustix::io::Errno;
+
+use super::{Call, Outcome};
+use crate::engine::{Seat, Thread, engine, lock};
+use crate::linux::signal::{SignalSet, ThreadSignals};
+use crate::linux::{ThreadState, memory, sys};
+use crate::x86::kernel_call::{self, Child};
+use crate::x86::{Context, fs_base};
+
+const CLONE_CLEAR_SIGHAND: u64 = 1 << 32;
+
+struct Request {
+    flags: u64,
+    /// Zero keeps the parent's.
+    stack_pointer: u64,
+    tls: u64,
+}
+
+impl Request {
+    #[allow(non_upper_case_globals)]
+    fn of(call: &Call) -> Result<Self, Errno> {
+        let [first, second, _, _, fifth, _] = call.arguments;
+        let (flags, stack_pointer, tls) = match call.number {
+            SYS_fork => (0, 0, 0),
+            SYS_vfork => ((CLONE_VM | CLONE_VFORK) as u64, 0, 0),
+            SYS_clone => (u64::from(first as u32), second, fifth),
+            _ if second < 64 => return Err(Errno::INVAL),
+            _ if second > 4096 => return Err(Errno::TOOBIG),
+            _ => {
+                let [flags, _, _, _, _, stack, stack_size, tls] = memory::read::<[u64; 8]>(first)?;
+                (flags, stack.wrapping_add(stack_size), tls)
+            }
+        };
+        Ok(Self { flags, stack_pointer, tls })
+    }
+
+    fn has(&self, flag: i32) -> bool {
+        self.flags & u64::from(flag as u32) != 0
+    }
+
+    fn start_child(&self, context: &mut Context) {
+        context[Rax] = 0;
+        if self.stack_pointer != 0 {
+            context[Rsp] = self.stack_pointer;
+        }
+        if self.has(CLONE_SETTLS) {
+            context.fs_base = self.tls;
+        }
+    }
+}
+
+fn make(call: &Call, child: &Child) -> Result<u64, Errno> {
+    // SAFETY: signals are blocked, and the child gets a stack and TLS that nothing else is using.
+    sys::decode(unsafe { kernel_call::clone(call.number as u64, &call.arguments, child) })
+}
+
+/// What a child in the same address space reads before it has a stack.
+struct Birth {
+    child: Child,
+    thread: &'static mut Thread,
+    clears_handlers: bool,
+    /// It has the TLS of its parent, which waits for it.
+    borrows_tls: bool,
+}
+
+extern "sysv64" fn be_born(birth: u64) -> ! {
+    // SAFETY: the parent wrote it above this thread's stack, and has let go.
+    let Birth { thread, clears_handlers, borrows_tls, .. } =
+        unsafe { (birth as *const Birth).read() };
+    if let Some(tls) = thread.seat.tls().filter(|_| !borrows_tls) {
+        tls.claim();
+    }
+    thread.attach();
+    if clears_handlers {
+        thread.process.actions.clear_handlers();
+    }
+    thread.run()
+}
+
+impl Thread {
+    pub(super) fn clone_task(&mut self, call: &Call) -> Outcome {
+        let request = Request::of(call)?;
+        self.block_for_now(SignalSet::ALL)?;
+        Ok(if request.has(CLONE_VM) {
+            self.spawn(call, &request)
+        } else {
+            self.fork(call, &request)
+        }?)
+    }
+
+    /// The child goes on from here, in a copy of the engine.
+    fn fork(&mut self, call: &Call, request: &Request) -> Result<u64, Errno> {
+        self.release_cache();
+        let child = Child { host_fs_base: fs_base(), stack: 0, start: None, argument: 0 };
+        let result = self.alone_in_host(|| make(call, &child))?;
+        if result == 0 {
+            self.process = self.process.child(Arc::clone(&self.process.actions));
+            self.seat.survive_fork(&self.process);
+            self.seat.tls().inspect(|tls| tls.claim());
+            // SAFETY: this is the child, and it holds no generation.
+            unsafe { engine().space().survive_fork() };
+            self.os.dispatch = None;
+            self.os.frees_own_seat = false;
+            if request.flags & CLONE_CLEAR_SIGHAND != 0 {
+                self.process.actions.clear_handlers();
+            }
+            request.start_child(&mut self.context);
+        }
+        Ok(result)
+    }
+
+    /// The child shares the address space, and gets a seat of its own.
+    fn spawn(&mut self, call: &Call, request: &Request) -> Result<u64, Errno> {
+        let (is_thread, parent_waits) = (request.has(CLONE_THREAD), request.has(CLONE_VFORK));
+        let process = match &self.process.actions {
+            _ if is_thread => Arc::clone(&self.process),
+            actions if request.has(CLONE_SIGHAND) => self.process.child(Arc::clone(actions)),
+            actions => self.process.child(Arc::new(actions.duplicate())),
+        };
+        let seat = Seat::take(&process)?;
+        process.live_threads.fetch_add(is_thread.into(), AcqRel);
+        let result = self.start_in(seat, &process, call, request);
+        if result.is_err() || (parent_waits && !is_thread) {
+            process.live_threads.fetch_sub(is_thread.into(), AcqRel);
+            seat.vacant.store(true, Release);
+            if is_thread { lock(&process.vacancies).add(seat) } else { seat.release() }
+        }
+        result
+    }
+
+    fn start_in(
+        &mut self,
+        seat: &'static Seat,
+        process: &Arc<crate::engine::Process>,
+        call: &Call,
+        request: &Request,
+    ) -> Result<u64, Errno> {
+        let parent_waits = request.has(CLONE_VFORK);
+        let host_fs_base = if parent_waits { fs_base() } else { seat.provide_tls()?.fs_base };
+        let mut os = ThreadState::new(ThreadSignals::new(self.os.signals.mask));
+        if parent_waits {
+            os.signals.alternate_stack = self.os.signals.alternate_stack;
+        }
+        os.frees_own_seat = !parent_waits && !request.has(CLONE_THREAD);
+        let thread = Thread::create(seat, Arc::clone(process), self.context.clone(), os);
+        request.start_child(&mut thread.context);
+        thread.local.slots.gs_base.set(self.local.slots.gs_base.get());
+        seat.seccomp.set(self.seat.seccomp.policy().clone());
+
+        let address = (seat.stack_top() - size_of::<Birth>() as u64) & !15;
+        let birth = Birth {
+            child: Child { host_fs_base, stack: address, start: Some(be_born), argument: address },
+            thread,
+            clears_handlers: request.flags & CLONE_CLEAR_SIGHAND != 0,
+            borrows_tls: parent_waits,
+        };
+        // SAFETY: the seat's stack is free, and the child's frames start below this.
+        let child = unsafe {
+            (address as *mut Birth).write(birth);
+            &(*(address as *const Birth)).child
+        };
+        self.outside_host(|| make(call, child))
+    }
+}

@@ -1,0 +1,156 @@
+//! The guest's system calls. Those that the engine need not see pass through, known or not.
+
+mod clone;
+mod compat;
+mod descriptors;
+mod exec;
+mod limits;
+mod memory;
+mod paths;
+mod process;
+mod sandbox;
+mod signals;
+
+use cotter_x86::Gpr::{R8, R9, R10, R11, Rax, Rcx, Rdi, Rdx, Rsi};
+use libc::*;
+use rustix::io::Errno;
+
+pub use sandbox::UserDispatch;
+
+use super::sys;
+use crate::engine::Thread;
+use crate::x86::kernel_call::{self, Progress, Returned};
+
+const SYS_IO_PGETEVENTS: i64 = 333;
+
+/// Why a call has no result to give.
+pub enum Unfinished {
+    Failed(Errno),
+    /// A signal must be delivered first, as if it had come before the instruction.
+    NotStarted,
+    /// The call is to be made again, with this number, after a signal's handler.
+    Rewound(u64),
+}
+
+impl From<Errno> for Unfinished {
+    fn from(error: Errno) -> Self {
+        Self::Failed(error)
+    }
+}
+
+pub type Outcome = Result<u64, Unfinished>;
+
+#[derive(Clone, Copy)]
+pub struct Call {
+    pub number: i64,
+    pub arguments: [u64; 6],
+}
+
+impl Call {
+    fn with(mut self, index: usize, argument: u64) -> Self {
+        self.arguments[index] = argument;
+        self
+    }
+
+    /// Makes a call that does not wait for other threads, with no regard to signals.
+    fn make_now(&self) -> Result<u64, Errno> {
+        // SAFETY: it is the guest's call, and the caller has protected what the host needs.
+        unsafe { sys::call(self.number, &self.arguments) }
+    }
+}
+
+impl From<Returned> for Outcome {
+    fn from(Returned { rax, progress }: Returned) -> Self {
+        match progress {
+            Progress::Finished => Ok(sys::decode(rax)?),
+            Progress::NotStarted => Err(Unfinished::NotStarted),
+            Progress::Rewound => Err(Unfinished::Rewound(rax)),
+        }
+    }
+}
+
+impl Thread {
+    /// Runs the `syscall` instruction at RIP. Returns whether it started.
+    pub fn system_call(&mut self, length: u64) -> bool {
+        let context = &mut self.context;
+        let before = (context.rip, context[Rcx], context[R11]);
+        let arguments = [Rdi, Rsi, Rdx, R10, R8, R9].map(|register| context[register]);
+        let call = Call { number: (context[Rax] as i32).into(), arguments };
+        context.rip += length;
+        (context[Rcx], context[R11]) = (context.rip, context.flags);
+        let outcome = self.vet(&call, sandbox::X86_64).unwrap_or_else(|| self.perform(&call));
+        let started = self.complete(outcome);
+        if !started {
+            (self.context.rip, self.context[Rcx], self.context[R11]) = before;
+        }
+        started
+    }
+
+    fn complete(&mut self, outcome: Outcome) -> bool {
+        self.context[Rax] = match outcome {
+            Ok(result) => result,
+            Err(Unfinished::Failed(error)) => sys::encode(error),
+            Err(Unfinished::NotStarted) => return false,
+            Err(Unfinished::Rewound(number)) => {
+                self.context.rip -= 2;
+                number
+            }
+        };
+        true
+    }
+
+    /// Passes a call to the kernel, where it may block.
+    fn forward(&mut self, call: &Call) -> Outcome {
+        // SAFETY: it is the guest's call, and the caller has protected what the host needs.
+        self.outside_host(|| unsafe {
+            kernel_call::interruptible(call.number as u64, &call.arguments)
+        })
+        .into()
+    }
+
+    #[allow(non_upper_case_globals)]
+    fn perform(&mut self, call: &Call) -> Outcome {
+        self.refuse_reserved_descriptor(call)?;
+        let [first, second, third, fourth, _, _] = call.arguments;
+        let outcome = match call.number {
+            SYS_mmap => self.mmap(call),
+            SYS_munmap => self.munmap(call),
+            SYS_mprotect | SYS_pkey_mprotect => self.mprotect(call),
+            SYS_mremap => self.mremap(call),
+            SYS_madvise => self.madvise(call),
+            SYS_shmat => self.shmat(call),
+            SYS_shmdt => self.shmdt(call),
+            SYS_brk => Ok(self.brk(first)),
+
+            SYS_rt_sigaction => self.sigaction(first as i32, second, third, fourth),
+            SYS_rt_sigprocmask => self.sigprocmask(first as i32, second, third, fourth),
+            SYS_rt_sigreturn => self.pop_frame(),
+            SYS_sigaltstack => self.sigaltstack(first, second),
+            SYS_rt_sigsuspend | SYS_ppoll | SYS_pselect6 | SYS_epoll_pwait | SYS_epoll_pwait2
+            | SYS_IO_PGETEVENTS | SYS_io_uring_enter => self.wait_with_mask(call),
+
+            SYS_clone | SYS_clone3 | SYS_fork | SYS_vfork => self.clone_task(call),
+            SYS_execve | SYS_execveat => self.exec(call, 8),
+            SYS_exit => self.exit_thread(first),
+            SYS_exit_group => self.exit_process(first),
+            SYS_arch_prctl => self.arch_prctl(call),
+            SYS_rseq => self.rseq(call),
+
+            SYS_prctl => self.prctl(call),
+            SYS_seccomp => self.seccomp(call),
+            SYS_getrlimit | SYS_setrlimit | SYS_prlimit64 => self.resource_limit(call),
+
+            SYS_close_range => self.close_range(call),
+            SYS_dup2 | SYS_dup3 => self.duplicate_onto(call, second as i32),
+            SYS_fcntl if matches!(second as i32, F_DUPFD | F_DUPFD_CLOEXEC) => {
+                self.duplicate_onto(call, third as i32)
+            }
+            SYS_getdents | SYS_getdents64 => self.list_directory(call),
+            _ => self.forward_with_path(call),
+        };
+        if let Ok(result) = outcome {
+            self.keep_distance(call, result);
+        }
+        outcome
+    }
+}
