@@ -265,6 +265,15 @@ impl Assembler {
         self.with_register(Width::Qword, &[0x0f, 0xae], 2, from);
     }
 
+    /// `fnstenv`, which also masks x87 exceptions.
+    pub fn store_x87_environment(&mut self, to: Mem) {
+        self.with_memory(Width::Dword, &[0xd9], 6, to);
+    }
+
+    pub fn load_x87_environment(&mut self, from: Mem) {
+        self.with_memory(Width::Dword, &[0xd9], 4, from);
+    }
+
     pub fn pop(&mut self, to: Gpr) {
         self.size_prefixes(Width::Dword, 0, 0, to as u8);
         self.code.push(0x58 | to as u8 & 7);
@@ -289,12 +298,6 @@ impl Assembler {
     pub fn jump(&mut self, target: u64) {
         self.code.push(JMP_REL32);
         self.rel32(target);
-    }
-
-    /// A jump that reaches any address.
-    pub fn jump_far(&mut self, target: u64) {
-        self.jump_through(Mem::relative(self.here() + 6));
-        self.bytes(&target.to_le_bytes());
     }
 
     /// A branch with no target yet, whose distance can be changed while other threads run it.

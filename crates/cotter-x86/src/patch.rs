@@ -1,6 +1,6 @@
 //! Changes to cached code that other threads may be running.
 
-use crate::asm::{Assembler, JMP_REL32, NOP_5, distance};
+use crate::asm::{Assembler, JMP_REL32, Mem, NOP_5, distance};
 
 /// New bytes for some part of one aligned quadword, which must be written in a single store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,13 +40,12 @@ impl Patch {
     }
 }
 
-/// The room that a veneer takes.
-const VENEER_BYTES: usize = 16;
-
-/// Code, for any address, that jumps to `target`.
+/// Code that jumps to `target` from any distance. It must go at a multiple of 8, since the guest
+/// may have turned alignment checks on.
 pub fn veneer(target: u64) -> Vec<u8> {
     let mut asm = Assembler::default();
-    asm.jump_far(target);
-    asm.align_with_traps(VENEER_BYTES as u64);
+    asm.jump_through(Mem::relative(8));
+    asm.align_with_traps(8);
+    asm.bytes(&target.to_le_bytes());
     asm.code().to_vec()
 }

@@ -24,6 +24,8 @@ pub struct Slots {
     pub fs_base: Cell<u64>,
     /// The address of the `rseq_cs` field in the thread's rseq area.
     pub rseq_field: Cell<u64>,
+    /// What `fnstenv` stores. Word 3 is the low half of the last x87 instruction's address.
+    pub x87_environment: [Cell<u32>; 7],
 }
 
 /// Reasons to leave the cache that have no exit of their own.

@@ -35,8 +35,8 @@ pub enum ExitKind {
 pub struct Exit {
     /// What it is for.
     pub kind: ExitKind,
-    /// For an exit that can be linked, the offset of its distance. For the others, the offset of
-    /// the point that describes the guest's state.
+    /// For an exit that can be linked, the offset of its distance. For [`ExitKind::X87`], where to
+    /// go on. For the others, the offset of the point that describes the guest's state.
     pub site: u16,
     /// The offset of its stub from the start of the hot code.
     pub stub: u32,

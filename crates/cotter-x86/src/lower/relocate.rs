@@ -25,9 +25,7 @@ impl Lowering<'_> {
         section: Option<&Section>,
     ) {
         if instruction.reveals_x87_address() {
-            self.jump_to_stub(self.out.exits.len());
-            let resume = self.point(Stage::Ready);
-            self.add_exit(ExitKind::X87, resume);
+            self.correct_x87_address(instruction);
         }
         let raw = &instruction.raw;
         if instruction.uses_gs() {
@@ -50,6 +48,19 @@ impl Lowering<'_> {
         } else {
             self.through_register(instruction, section);
         }
+    }
+
+    /// Visits the engine, which turns the address of the last x87 instruction into the guest's.
+    #[cold]
+    fn correct_x87_address(&mut self, instruction: &Instruction) {
+        // AMD's XSAVE drops the address, so for these two it takes another way round.
+        let environment =
+            matches!(instruction.raw.mnemonic(), Mnemonic::Fnstenv | Mnemonic::Fnsave)
+                .then(|| Mem::gs(offset_of!(Slots, x87_environment)));
+        environment.inspect(|&slot| self.out.asm.store_x87_environment(slot));
+        self.jump_to_stub(self.out.exits.len());
+        self.add_exit(ExitKind::X87, self.out.asm.offset());
+        environment.inspect(|&slot| self.out.asm.load_x87_environment(slot));
     }
 
     /// Puts the address of the explicit memory operand in `to`, with the guest's GS base if it

@@ -36,6 +36,10 @@ struct Run {
     /// The guest gets a trap once one instruction has finished.
     owes_trap: bool,
     has_stepped: bool,
+    /// Flags of the guest's that are off for one step.
+    suspended_flags: u64,
+    /// Stopping before the next instruction would only repeat the check that needed such a step.
+    must_go_on: bool,
     fault: Option<Fault>,
 }
 
@@ -50,6 +54,8 @@ impl Thread {
             guest_traps: traps,
             owes_trap: traps,
             has_stepped: false,
+            suspended_flags: 0,
+            must_go_on: false,
             fault: None,
         };
         let (outcome, finished) = loop {
@@ -66,6 +72,7 @@ impl Thread {
                 )
             };
             self.seat.phase.enter_host();
+            self.context.flags |= std::mem::take(&mut run.suspended_flags);
             self.correct_x87_address(&generation);
             let ended = match stop {
                 Stop::Exit(number) => self.take_exit(number, &generation, &mut run),
@@ -118,9 +125,16 @@ impl Thread {
 
         let located = generation.locate(address)?;
         let stage = located.recovery.stage;
+        if stage == Stage::Checking && run.fault.take_if(|it| it.is_misalignment()).is_some() {
+            run.suspended_flags = flag::ALIGNMENT_CHECK;
+            self.context.flags &= !flag::ALIGNMENT_CHECK;
+            run.must_go_on = true;
+            return None;
+        }
         let finished =
             iterated || stage == Stage::Returned || (stage == Stage::Start && run.has_stepped);
-        if run.owes_trap && !finished && !has_signal && run.fault.is_none() {
+        let goes_on = (run.owes_trap && !finished) || (run.must_go_on && stage != Stage::Start);
+        if goes_on && !has_signal && run.fault.is_none() {
             return None;
         }
         self.restore(&located);
@@ -172,6 +186,11 @@ impl Thread {
             ExitKind::Jump(target) | ExitKind::Branch(target) => (target, Entry::Jump),
             ExitKind::Call(target) => (target, Entry::Call),
             ExitKind::X87 => {
+                let stored = &self.local.slots.x87_environment[3];
+                let candidate = generation.with_low_half(stored.get());
+                if let Some(located) = candidate.and_then(|address| generation.locate(address)) {
+                    stored.set(located.address as u32);
+                }
                 run.resume = site;
                 return None;
             }

@@ -80,6 +80,13 @@ pub fn queue_for_self(info: &SigInfo) {
     let _ = unsafe { call(libc::SYS_rt_tgsigqueueinfo, &arguments) };
 }
 
+pub fn discard_pending(signal: i32) {
+    let (set, no_wait) = (SignalSet::of(&[signal]), [0u64; 2]);
+    let arguments = [address_of(&set), 0, address_of(&no_wait), 8];
+    // SAFETY: the pointers are valid.
+    while unsafe { call(libc::SYS_rt_sigtimedwait, &arguments) }.is_ok() {}
+}
+
 /// `prctl` with an option that touches no memory.
 pub fn prctl_value(option: i32) -> Result<u64, Errno> {
     // SAFETY: every pointer that the option could take is null.

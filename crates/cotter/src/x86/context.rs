@@ -11,6 +11,7 @@ pub mod flag {
     pub const TRAP: u64 = 1 << 8;
     pub const DIRECTION: u64 = 1 << 10;
     pub const RESUME: u64 = 1 << 16;
+    pub const ALIGNMENT_CHECK: u64 = 1 << 18;
     /// Those that are always set for a program: interrupts, and bit 1.
     pub const FIXED: u64 = 0x202;
     /// Those that a signal handler may change in its context.

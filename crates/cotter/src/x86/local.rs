@@ -25,7 +25,9 @@ pub struct Local {
     /// The cache address to enter at.
     pub(super) target: Cell<u64>,
     pub(super) lookups: Cell<*const Lookups>,
-    pub(super) scratch: [Cell<u64>; 3],
+    pub(super) lookup_scratch: [Cell<u64>; 3],
+    /// Apart from those, because a signal can send a thread from a lookup to the exit.
+    pub(super) exit_scratch: Cell<u64>,
     /// Whether the registers are the guest's, as opposed to the host's.
     pub(super) in_cache: AtomicBool,
     /// Set by each signal. While it is set, the thread enters neither the cache nor the kernel.

@@ -80,7 +80,7 @@ cotter_jump_miss:
 cotter_call_miss:
     cotter_lookup {calls}, {call_miss}, cotter_call_slot
     "#,
-    scratch = const offset_of!(Local, scratch),
+    scratch = const offset_of!(Local, lookup_scratch),
     lookups = const offset_of!(Local, lookups),
     exit = const offset_of!(Slots, exit),
     direct = const offset_of!(Lookups, direct),

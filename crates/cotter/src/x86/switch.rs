@@ -118,7 +118,7 @@ cotter_exit:
     host_fs_base = const offset_of!(Local, host_fs_base),
     context = const offset_of!(Local, context),
     target = const offset_of!(Local, target),
-    scratch = const offset_of!(Local, scratch),
+    scratch = const offset_of!(Local, exit_scratch),
     in_cache = const offset_of!(Local, in_cache),
     attention = const offset_of!(Local, attention),
     interrupted_at = const offset_of!(Local, interrupted_at),

@@ -79,7 +79,9 @@ impl Chunk {
 
     /// Returns the address of a new jump to `target`.
     pub fn add_veneer(&mut self, target: u64) -> Option<u64> {
-        self.append(&[], &veneer(target), 0).then_some(self.free.end)
+        let mut code = veneer(target);
+        code.resize(code.len() + self.free.end as usize % 8, 0);
+        self.append(&[], &code, 0).then_some(self.free.end)
     }
 
     fn append(&mut self, hot: &[u8], cold: &[u8], reserve: usize) -> bool {

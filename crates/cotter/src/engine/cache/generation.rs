@@ -62,6 +62,14 @@ impl Generation {
         self.contents().exit(exit)
     }
 
+    /// A cache address that ends in these 32 bits.
+    pub fn with_low_half(&self, low: u32) -> Option<u64> {
+        self.contents().chunks.iter().map(|chunk| chunk.range()).find_map(|chunk| {
+            let address = chunk.start + u64::from(low.wrapping_sub(chunk.start as u32));
+            chunk.contains(&address).then_some(address)
+        })
+    }
+
     /// The guest's state at a cache address, if it can be recovered there.
     pub fn locate(&self, address: u64) -> Option<Located> {
         self.contents().locate(address)

@@ -107,6 +107,10 @@ impl Actions {
         };
         let mut actions = lock(&self.0);
         sys::swap_action(signal, Some(&action.real(signal)));
+        if action.handler == SIG_IGN as u64 && SignalSet::SYNCHRONOUS.contains(signal) {
+            // The kernel would do this, but it still sees the engine's handler.
+            sys::discard_pending(signal);
+        }
         std::mem::replace(&mut actions[signal as usize - 1], action)
     }
 

@@ -127,6 +127,10 @@ impl Fault {
         self.info.signal
     }
 
+    pub fn is_misalignment(&self) -> bool {
+        (self.info.signal, self.info.code) == (SIGBUS, libc::BUS_ADRALN)
+    }
+
     /// Gives it the guest's address for the instruction.
     pub fn relocate(&mut self, rip: u64) {
         if std::mem::take(&mut self.names_cached_code) {
