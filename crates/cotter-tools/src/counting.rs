@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use cotter::{Instruction, Report, Trace};
+use cotter::{Instruction, Report, Tool, Trace};
 use serde::Serialize;
 
 /// What counts as one instruction.
@@ -14,10 +14,10 @@ pub struct CountOptions {
 }
 
 impl CountOptions {
-    pub(crate) fn instructions<'a>(
+    pub(crate) fn instructions<'a, T: Tool>(
         &self,
-        trace: &Trace<'a>,
-    ) -> impl Iterator<Item = Instruction<'a>> + use<'a> {
+        trace: &Trace<'a, T>,
+    ) -> impl Iterator<Item = Instruction<'a, T>> + use<'a, T> {
         if self.rep_iterations {
             trace.split_repeats();
         }

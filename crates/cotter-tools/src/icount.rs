@@ -20,7 +20,11 @@ impl Icount {
 }
 
 impl Tool for Icount {
-    fn trace(&self, trace: &Trace) {
+    type State = ();
+    const SPANS_EXEC: bool = true;
+    const PRINTS: bool = false;
+
+    fn trace(&self, trace: &Trace<Self>) {
         for instruction in self.options.instructions(trace) {
             instruction.add(&self.total, 1);
         }

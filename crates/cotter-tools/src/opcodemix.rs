@@ -39,7 +39,11 @@ impl OpcodeMix {
 }
 
 impl Tool for OpcodeMix {
-    fn trace(&self, trace: &Trace) {
+    type State = ();
+    const SPANS_EXEC: bool = true;
+    const PRINTS: bool = false;
+
+    fn trace(&self, trace: &Trace<Self>) {
         for instruction in self.options.instructions(trace) {
             instruction.add(&self.mnemonics[instruction.mnemonic().index()], 1);
             instruction.add(&self.extensions[instruction.extension().index()], 1);

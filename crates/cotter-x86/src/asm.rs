@@ -16,7 +16,11 @@ pub(crate) const JMP_REL8: u8 = 0xeb;
 pub(crate) const NOP_5: [u8; 5] = [0x0f, 0x1f, 0x44, 0x00, 0x00];
 const INT3: u8 = 0xcc;
 
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+/// Conditions, by their numbers in machine code. The lowest bit negates one.
+pub(crate) const EQUAL: u8 = 4;
+pub(crate) const NOT_EQUAL: u8 = 5;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) enum Segment {
     #[default]
     Flat,
@@ -25,7 +29,7 @@ pub(crate) enum Segment {
 }
 
 /// A memory operand.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Mem {
     pub segment: Segment,
     pub base: Option<Gpr>,
@@ -51,8 +55,10 @@ impl Mem {
         Self { index: Some((index, 8)), ..Self::default() }
     }
 
+    /// A slot. Relative to EIP the offset wraps at 32 bits, so it reaches from anywhere. AMD's
+    /// processors forward a store to a load at no cost in this form, and in 7 cycles in the plain one.
     pub fn gs(offset: usize) -> Self {
-        Self { segment: Segment::Gs, displacement: offset as i32, ..Self::default() }
+        Self { segment: Segment::Gs, narrow: true, ..Self::relative(offset as u64) }
     }
 
     pub fn relative(address: u64) -> Self {
@@ -110,8 +116,8 @@ impl Assembler {
         &self.code
     }
 
-    pub fn offset(&self) -> u16 {
-        self.code.len() as u16
+    pub fn offset(&self) -> u32 {
+        self.code.len() as u32
     }
 
     pub fn here(&self) -> u64 {
@@ -154,9 +160,13 @@ impl Assembler {
         self.code.push(0xc0 | (reg & 7) << 3 | rm as u8 & 7);
     }
 
-    /// An immediate may follow only if `mem` is not relative to RIP.
     #[inline]
     fn with_memory(&mut self, width: Width, opcode: &[u8], reg: u8, mem: Mem) {
+        self.with_immediate(width, opcode, reg, mem, &[]);
+    }
+
+    #[inline(always)]
+    fn with_immediate(&mut self, width: Width, opcode: &[u8], reg: u8, mem: Mem, immediate: &[u8]) {
         const SIB_FOLLOWS: u8 = 4;
         const NO_INDEX: u8 = 4;
         const NO_BASE: u8 = 5;
@@ -175,7 +185,10 @@ impl Assembler {
         let reg = (reg & 7) << 3;
         if let Some(target) = mem.relative {
             self.code.push(reg | NO_BASE);
-            return self.rel32(target);
+            let end = self.here() + 4 + immediate.len() as u64;
+            debug_assert!(mem.narrow || distance(end, target).is_some());
+            self.bytes(&(target.wrapping_sub(end) as u32).to_le_bytes());
+            return self.bytes(immediate);
         }
         let (mode, displacement_size) = match mem.displacement {
             _ if mem.base.is_none() => (0x00, 4),
@@ -190,6 +203,7 @@ impl Assembler {
             self.code.push(mode | reg | base & 7);
         }
         self.bytes(&mem.displacement.to_le_bytes()[..displacement_size]);
+        self.bytes(immediate);
     }
 
     fn rel32(&mut self, target: u64) {
@@ -215,8 +229,17 @@ impl Assembler {
 
     #[inline]
     pub fn store_u32(&mut self, to: Mem, value: u32) {
-        self.with_memory(Width::Dword, &[0xc7], 0, to);
-        self.bytes(&value.to_le_bytes());
+        self.with_immediate(Width::Dword, &[0xc7], 0, to, &value.to_le_bytes());
+    }
+
+    /// Stores a constant in a slot, in two halves.
+    pub fn store_u64(&mut self, slot: usize, value: u64) {
+        self.store_u32(Mem::gs(slot), value as u32);
+        self.store_u32(Mem::gs(slot + 4), (value >> 32) as u32);
+    }
+
+    pub fn store_low_half(&mut self, to: Mem, from: Gpr) {
+        self.with_memory(Width::Dword, &[0x89], from as u8, to);
     }
 
     #[inline]
@@ -245,9 +268,77 @@ impl Assembler {
     }
 
     /// Overwrites every arithmetic flag.
-    pub fn add_one(&mut self, mem: Mem) {
-        self.with_memory(Width::Qword, &[0x83], 0, mem);
-        self.code.push(1);
+    pub fn add(&mut self, width: Width, mem: Mem, amount: i32) {
+        match i8::try_from(amount) {
+            Ok(small) => self.with_immediate(width, &[0x83], 0, mem, &small.to_le_bytes()),
+            Err(_) => self.with_immediate(width, &[0x81], 0, mem, &amount.to_le_bytes()),
+        }
+    }
+
+    /// Makes the next instruction atomic.
+    pub fn lock(&mut self) {
+        self.code.push(0xf0);
+    }
+
+    pub fn compare(&mut self, a: Gpr, b: Gpr) {
+        self.with_register(Width::Qword, &[0x3b], a as u8, b);
+    }
+
+    pub fn test(&mut self, register: Gpr) {
+        self.with_register(Width::Qword, &[0x85], register as u8, register);
+    }
+
+    pub fn test_byte(&mut self, mem: Mem) {
+        self.with_immediate(Width::Byte, &[0x80], 7, mem, &[0]);
+    }
+
+    pub fn not(&mut self, register: Gpr) {
+        self.with_register(Width::Qword, &[0xf7], 2, register);
+    }
+
+    pub fn sign_extend(&mut self, width: Width, register: Gpr) {
+        match width {
+            Width::Qword => {}
+            Width::Dword => self.with_register(Width::Qword, &[0x63], register as u8, register),
+            _ => self.with_register(Width::Qword, &[0x0f, 0xbf], register as u8, register),
+        }
+    }
+
+    pub fn shift_right_signed(&mut self, register: Gpr, count: u8) {
+        self.with_register(Width::Qword, &[0xc1], 7, register);
+        self.code.push(count);
+    }
+
+    pub fn set_if(&mut self, condition: u8, byte: Mem) {
+        self.with_memory(Width::Byte, &[0x0f, 0x90 | condition], 0, byte);
+    }
+
+    /// `lahf` and `seto al`.
+    pub fn flags_to_rax(&mut self) {
+        self.bytes(&[0x9f, 0x0f, 0x90, 0xc0]);
+    }
+
+    /// `add al, 127`, which overflows if AL is 1, and `sahf`.
+    pub fn flags_from_rax(&mut self) {
+        self.bytes(&[0x04, 0x7f, 0x9e]);
+    }
+
+    /// In the legacy encoding, which leaves the upper half of the register alone.
+    pub fn move_vector(&mut self, number: u8, slot: Mem, is_store: bool) {
+        self.with_memory(Width::Dword, &[0x0f, 0x28 | u8::from(is_store)], number, slot);
+    }
+
+    pub fn load_mxcsr(&mut self, from: Mem) {
+        self.with_memory(Width::Dword, &[0x0f, 0xae], 2, from);
+    }
+
+    pub fn store_mxcsr(&mut self, to: Mem) {
+        self.with_memory(Width::Dword, &[0x0f, 0xae], 3, to);
+    }
+
+    pub fn push(&mut self, from: Gpr) {
+        self.size_prefixes(Width::Dword, 0, 0, from as u8);
+        self.code.push(0x50 | from as u8 & 7);
     }
 
     pub fn crc32(&mut self, sum: Gpr, data: Gpr) {
@@ -287,6 +378,10 @@ impl Assembler {
         self.with_memory(Width::Dword, &[0xff], 4, mem);
     }
 
+    pub fn jump_to_register(&mut self, register: Gpr) {
+        self.with_register(Width::Dword, &[0xff], 4, register);
+    }
+
     pub fn call_through(&mut self, mem: Mem) {
         self.with_memory(Width::Dword, &[0xff], 2, mem);
     }
@@ -305,7 +400,7 @@ impl Assembler {
     ///
     /// Instruction fetch is atomic only within an aligned quadword. A jump's opcode lies in the
     /// same one as its distance, so that the jump can become a no-op.
-    pub fn patchable(&mut self, branch: Branch) -> u16 {
+    pub fn patchable(&mut self, branch: Branch) -> u32 {
         let (opcode, patched): (&[u8], u64) = match branch {
             Branch::Jump => (&[JMP_REL32], 5),
             Branch::Call => (&[0xe8], 4),
@@ -321,10 +416,18 @@ impl Assembler {
         self.offset() - 4
     }
 
-    /// A jump with no target yet. Returns the offset of its distance.
-    pub fn unaimed_jump(&mut self) -> u16 {
-        self.bytes(&[JMP_REL32, 0, 0, 0, 0]);
+    /// A jump with no target yet, taken if `condition` holds. Returns the offset of its distance.
+    pub fn unaimed_jump(&mut self, condition: Option<u8>) -> u32 {
+        match condition {
+            Some(condition) => self.bytes(&[0x0f, 0x80 | condition, 0, 0, 0, 0]),
+            None => self.bytes(&[JMP_REL32, 0, 0, 0, 0]),
+        }
         self.offset() - 4
+    }
+
+    /// Aims the distance at `field`, which ends its instruction, at the next instruction.
+    pub fn aim_here(&mut self, field: u32) {
+        self.aim(field as usize, field as usize + 4, self.here());
     }
 
     /// The start of a no-op whose last five bytes, which must follow, are free to hold a jump.
@@ -333,8 +436,8 @@ impl Assembler {
     }
 
     /// `target` must lie within 128 bytes before the end of the branch.
-    pub fn count_branch_back(&mut self, branch: CountBranch, target: u16) {
-        let gap = i8::try_from(i32::from(target) - i32::from(self.offset()) - 2);
+    pub fn count_branch_back(&mut self, branch: CountBranch, target: u32) {
+        let gap = i8::try_from(i64::from(target) - i64::from(self.offset()) - 2);
         self.bytes(&[branch as u8, gap.expect("the target is in reach") as u8]);
     }
 
@@ -347,10 +450,6 @@ impl Assembler {
 
     pub fn skip(&mut self) -> Forward {
         self.short_forward(&[JMP_REL8])
-    }
-
-    pub fn skip_if(&mut self, condition: u8) -> Forward {
-        self.short_forward(&[0x70 | condition])
     }
 
     /// Tests ECX if `narrow`, else RCX.
@@ -368,6 +467,15 @@ impl Assembler {
 fn prefix_count(instruction: &[u8]) -> usize {
     let is_prefix = |byte: &&u8| matches!(byte, 0x26 | 0x2e | 0x36 | 0x3e | 0x40..=0x4f | 0x64..=0x67 | 0xf0 | 0xf2 | 0xf3);
     instruction.iter().take_while(is_prefix).count()
+}
+
+/// Makes `instruction` use neither FS nor GS.
+pub(crate) fn remove_segment(instruction: &mut [u8]) {
+    let count = prefix_count(instruction);
+    instruction[..count]
+        .iter_mut()
+        .filter(|byte| matches!(**byte, FS_PREFIX | GS_PREFIX))
+        .for_each(|byte| *byte = CS_PREFIX);
 }
 
 /// Makes `instruction` use FS where it used GS.

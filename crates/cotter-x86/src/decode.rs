@@ -29,6 +29,30 @@ pub enum DecodeError {
     Invalid,
 }
 
+fn decoder(address: u64, code: &[u8], vendor: Vendor) -> Decoder<'_> {
+    let options = match vendor {
+        Vendor::Amd => DecoderOptions::AMD,
+        Vendor::Intel => DecoderOptions::NONE,
+    };
+    Decoder::with_ip(64, code, address, options)
+}
+
+#[inline]
+fn next(decoder: &mut Decoder) -> Option<Instruction> {
+    let raw = Some(decoder.decode()).filter(|raw| !raw.is_invalid())?;
+    let displacement_offset = match raw.is_ip_rel_memory_operand() {
+        true => decoder.get_constant_offsets(&raw).displacement_offset() as u8,
+        false => 0,
+    };
+    Some(Instruction::new(raw, displacement_offset))
+}
+
+/// The instructions in `code`, one after another, as far as the first bytes that are none.
+pub fn sweep(address: u64, code: &[u8], vendor: Vendor) -> impl Iterator<Item = Instruction> {
+    let mut decoder = decoder(address, code, vendor);
+    std::iter::from_fn(move || next(&mut decoder)).fuse()
+}
+
 /// A run of guest code with one entry. It goes on through conditional branches, and stops at any
 /// other transfer of control.
 #[derive(Default)]
@@ -44,25 +68,13 @@ impl DecodedTrace {
     ///
     /// A bad instruction after the first only ends the trace: execution may never get there.
     pub fn decode(&mut self, address: u64, code: &[u8], vendor: Vendor) -> Result<(), DecodeError> {
-        let options = match vendor {
-            Vendor::Amd => DecoderOptions::AMD,
-            Vendor::Intel => DecoderOptions::NONE,
-        };
         let code = &code[..code.len().min(MAX_TRACE_BYTES)];
-        let mut decoder = Decoder::with_ip(64, code, address, options);
+        let mut decoder = decoder(address, code, vendor);
         self.instructions.clear();
         self.blocks.clear();
         let mut block_start = 0;
         while self.instructions.len() < MAX_INSTRUCTIONS && self.blocks.len() < MAX_BLOCKS {
-            let raw = decoder.decode();
-            if raw.is_invalid() {
-                break;
-            }
-            let displacement_offset = match raw.is_ip_rel_memory_operand() {
-                true => decoder.get_constant_offsets(&raw).displacement_offset() as u8,
-                false => 0,
-            };
-            let instruction = Instruction::new(raw, displacement_offset);
+            let Some(instruction) = next(&mut decoder) else { break };
             self.instructions.push(instruction);
             if instruction.flow.is_conditional() {
                 self.blocks.push(block_start..self.instructions.len());

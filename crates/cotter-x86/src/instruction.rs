@@ -1,12 +1,10 @@
 //! Facts about one decoded instruction.
 
-use iced_x86::{
-    Code, ConditionCode, FlowControl, InstructionInfoFactory, Mnemonic as M, OpAccess, OpKind,
-    Register,
-};
+use iced_x86::{Code, ConditionCode, FlowControl, Mnemonic as M, OpKind, Register};
 
 use crate::asm::{Mem, Segment};
-use crate::{Emulated, Extension, Gpr, GprSet, Mnemonic};
+use crate::effects::sets_all_flags;
+use crate::{Emulated, Extension, Gpr, Mnemonic};
 
 /// Work that an instruction leaves the cache for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,6 +108,7 @@ impl Instruction {
         Extension::needing(self.raw.cpuid_features())
     }
 
+    #[doc(hidden)]
     /// What the engine must do in its place, given the values of the general-purpose registers
     /// and of the FS and GS bases.
     pub fn emulated(&self, registers: &[u64; 16], fs: u64, gs: u64) -> Option<Emulated> {
@@ -125,6 +124,11 @@ impl Instruction {
         self.raw.op_kinds().any(|operand| operand == kind)
     }
 
+    /// Whether a string instruction uses ECX, ESI and EDI.
+    pub(crate) fn has_narrow_count(&self) -> bool {
+        self.has_operand(OpKind::MemorySegESI) || self.has_operand(OpKind::MemoryESEDI)
+    }
+
     pub(crate) fn uses_gs(&self) -> bool {
         self.raw.segment_prefix() == Register::GS && self.raw.mnemonic() != M::Lea
     }
@@ -132,51 +136,50 @@ impl Instruction {
     /// The address that its explicit memory operand names, within the operand's segment.
     pub(crate) fn address_in_segment(&self) -> Mem {
         let (base, index) = (self.raw.memory_base(), self.raw.memory_index());
+        if (base, index) == (Register::None, Register::None) || self.raw.is_ip_rel_memory_operand()
+        {
+            return Mem::relative(self.raw.memory_displacement64());
+        }
         Mem {
             segment: Segment::Flat,
             base: Gpr::containing(base),
             index: Gpr::containing(index).map(|index| (index, self.raw.memory_index_scale() as u8)),
             displacement: self.raw.memory_displacement32() as i32,
             narrow: base.is_gpr32() || index.is_gpr32() || self.raw.memory_displ_size() == 4,
-            relative: self.raw.is_ip_rel_memory_operand().then(|| self.raw.ip_rel_memory_address()),
+            relative: None,
         }
     }
 
     /// Whether it overwrites every arithmetic flag, reads none, and cannot fault.
     pub(crate) fn kills_flags(&self) -> bool {
-        matches!(self.raw.mnemonic(), M::Add | M::Sub | M::Cmp | M::Test | M::And | M::Or | M::Xor)
+        sets_all_flags(&self.raw)
             && self.raw.op0_kind() != OpKind::Memory
             && self.raw.op1_kind() != OpKind::Memory
     }
 
-    /// A register that it overwrites whole without reading it, and whether it can fault first.
-    pub(crate) fn killed_register(&self) -> Option<(Gpr, bool)> {
-        let can_fault = match self.raw.mnemonic() {
-            M::Lea => false,
-            M::Mov | M::Movzx | M::Movsx | M::Movsxd => match self.raw.op1_kind() {
-                OpKind::Register => !self.raw.op1_register().is_gpr(),
-                kind => kind == OpKind::Memory,
-            },
-            M::Pop => true,
-            _ => return None,
+    /// Whether it is one of the simple instructions that are known never to fault.
+    pub(crate) fn cannot_fault(&self) -> bool {
+        let is_move = matches!(self.raw.mnemonic(), M::Mov | M::Movzx | M::Movsx | M::Movsxd);
+        let is_plain = |index| {
+            self.raw.op_kind(index) != OpKind::Memory
+                && !self.raw.op_register(index).is_segment_register()
         };
-        let written = self.raw.op0_register();
-        let killed = Gpr::containing(written).filter(|_| written.size() >= 4)?;
-        let read = [self.raw.op1_register(), self.raw.memory_base(), self.raw.memory_index()];
-        let is_read = read.into_iter().any(|register| Gpr::containing(register) == Some(killed));
-        (killed != Gpr::Rsp && !is_read).then_some((killed, can_fault))
+        self.raw.mnemonic() == M::Lea
+            || ((is_move || sets_all_flags(&self.raw))
+                && self.raw.op0_register().is_gpr()
+                && is_plain(1)
+                && !self.raw.is_privileged())
     }
 
-    pub(crate) fn used_registers(&self, facts: &mut InstructionInfoFactory) -> GprSet {
-        let used = facts.info(&self.raw).used_registers();
-        used.iter().filter_map(|used| Gpr::containing(used.register())).collect()
+    /// Whether other threads may learn from it that all of its thread's earlier stores are done.
+    pub(crate) fn orders_memory(&self) -> bool {
+        self.is_atomic() || matches!(self.raw.mnemonic(), M::Mfence | M::Sfence | M::Lfence)
     }
 
-    pub(crate) fn may_write_memory(&self, facts: &mut InstructionInfoFactory) -> bool {
-        let only_reads =
-            |access| matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess);
-        self.raw.mnemonic() == M::Clzero
-            || !facts.info(&self.raw).used_memory().iter().all(|used| only_reads(used.access()))
+    /// Whether the engine's own single steps would show in it, or take too long.
+    pub(crate) fn cannot_be_stepped(&self) -> bool {
+        self.flow == Flow::Repeat
+            || matches!(self.raw.mnemonic(), M::Pushf | M::Pushfq | M::Popf | M::Popfq)
     }
 
     /// Whether it stores the address of the last x87 instruction.
@@ -187,5 +190,20 @@ impl Instruction {
             self.raw.mnemonic(),
             M::Fnstenv | M::Fnsave | M::Fxsave | M::Fxsave64 | M::Xsave | M::Xsave64
         )
+    }
+}
+
+/// The same move, in the form that takes any register and any address.
+pub(crate) fn without_absolute_form(code: Code) -> Code {
+    match code {
+        Code::Mov_AL_moffs8 => Code::Mov_r8_rm8,
+        Code::Mov_AX_moffs16 => Code::Mov_r16_rm16,
+        Code::Mov_EAX_moffs32 => Code::Mov_r32_rm32,
+        Code::Mov_RAX_moffs64 => Code::Mov_r64_rm64,
+        Code::Mov_moffs8_AL => Code::Mov_rm8_r8,
+        Code::Mov_moffs16_AX => Code::Mov_rm16_r16,
+        Code::Mov_moffs32_EAX => Code::Mov_rm32_r32,
+        Code::Mov_moffs64_RAX => Code::Mov_rm64_r64,
+        other => other,
     }
 }

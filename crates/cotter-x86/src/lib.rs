@@ -4,10 +4,13 @@
 
 #![forbid(unsafe_code)]
 
+pub mod analysis;
 mod asm;
 pub mod cpuid;
 mod decode;
+mod effects;
 mod emulated;
+mod inspect;
 mod instruction;
 pub mod lower;
 pub mod marks;
@@ -16,9 +19,15 @@ pub mod patch;
 mod register;
 pub mod rseq;
 pub mod slots;
+mod version;
 
-pub use decode::{DecodeError, DecodedTrace, MAX_TRACE_BYTES, Vendor};
+pub use decode::{DecodeError, DecodedTrace, MAX_TRACE_BYTES, Vendor, sweep};
 pub use emulated::{Emulated, Source};
+pub use inspect::{
+    Address, Element, Machine, MemoryKind, MemoryOperand, Operand, OperandKind, Register,
+    RegisterClass,
+};
 pub use instruction::{Instruction, Service};
 pub use names::{Extension, Mnemonic};
 pub use register::{Gpr, GprSet};
+pub use version::{Target, Version};

@@ -3,20 +3,28 @@
 //! It is a stream of bytes that is replayed from the fragment's start. An instruction that was
 //! copied unchanged takes one byte: its length.
 
-use crate::GprSet;
+use crate::analysis::{Place, Update};
 use crate::slots::Tally;
+use crate::{GprSet, Target, Version};
 
-const OFFSET: u8 = 0x10;
-const INSTRUCTION_TALLY: u8 = 0x11;
-const BLOCK_COUNTED: u8 = 0x12;
-const BLOCK_END: u8 = 0x13;
+const SKIP: u8 = 0x10;
+const OFFSET: u8 = 0x11;
+const TARGET: u8 = 0x12;
+const BORROWED: u8 = 0x13;
+const INSTRUCTION_TALLY: u8 = 0x14;
+const SEGMENT_COUNTED: u8 = 0x15;
+const SEGMENT_END: u8 = 0x16;
+const NUMBER: u8 = 0x17;
+const OWE: u8 = 0x18;
+const OBSERVED: u8 = 0x19;
 /// Followed by one value for each [`Stage`].
 const POINT: u8 = 0x20;
 
 /// How far the current instruction has got.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Stage {
     /// None of its code has run.
+    #[default]
     Start,
     /// It has had no effect yet.
     Ready,
@@ -31,76 +39,141 @@ pub enum Stage {
 const STAGES: [Stage; 5] =
     [Stage::Start, Stage::Ready, Stage::FsBorrowed, Stage::Checking, Stage::Returned];
 
+/// Whether the tool's calls before the current instruction have been made.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Observed {
+    /// They have not, or there are none.
+    #[default]
+    No,
+    /// They have, so a signal that can wait must wait until the instruction has run.
+    Yes,
+    /// They have, but the instruction cannot be stepped over. It is resumed without them.
+    Resumable,
+}
+
+/// What of the guest's is in the slots and not in the processor.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Borrowed {
+    /// Registers.
+    pub registers: GprSet,
+    /// The arithmetic flags.
+    pub flags: bool,
+}
+
 /// How to get the guest's state at a point in a fragment.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Recovery {
-    /// The current instruction's distance from the start of the trace.
-    pub guest_offset: u64,
-    /// How far that instruction has got.
+    /// The current instruction.
+    pub instruction: Target,
+    /// How far it has got.
     pub stage: Stage,
-    /// The registers whose guest values are in their spill slots.
-    pub spilled: GprSet,
-    /// A tally that counts the whole block, although the block has not finished.
+    /// Whether the tool has seen it.
+    pub observed: Observed,
+    /// What must be taken from the slots.
+    pub borrowed: Borrowed,
+    /// A tally that counts the whole segment, although the segment has not finished.
     pub overcounted: Tally,
-    /// The tallies of the block's finished instructions.
+    /// The tallies of the segment's finished instructions.
     pub finished: Vec<Tally>,
+    /// What must be added to the tool's memory, where merging has moved additions past this point.
+    pub owed: Vec<Update>,
 }
 
 /// Writes the marks of one fragment, in the order of its code.
 #[derive(Default)]
 pub(crate) struct Marks {
     stream: Vec<u8>,
-    /// Where the reader takes the next mark to be.
-    offset: u16,
+    /// What the reader has at this point of the stream.
+    offset: u32,
+    next: Option<Target>,
+    borrowed: Borrowed,
     tally: Tally,
+    number: Option<Update>,
 }
 
 impl Marks {
-    pub fn restart(&mut self) {
+    pub fn restart(&mut self, start: Target) {
         self.stream.clear();
-        (self.offset, self.tally) = (0, 0);
+        *self =
+            Self { stream: std::mem::take(&mut self.stream), next: Some(start), ..Self::default() };
     }
 
     pub fn stream(&self) -> &[u8] {
         &self.stream
     }
 
-    fn record(&mut self, tag: u8, value: &[u8]) {
+    fn record(&mut self, tag: u8, values: &[&[u8]]) {
         self.stream.push(tag);
-        self.stream.extend_from_slice(value);
+        values.iter().for_each(|value| self.stream.extend_from_slice(value));
     }
 
-    fn move_to(&mut self, offset: u16) {
-        if offset != self.offset {
-            self.record(OFFSET, &offset.to_le_bytes());
-            self.offset = offset;
+    fn move_to(&mut self, offset: u32, borrowed: Borrowed) {
+        match u8::try_from(offset.wrapping_sub(self.offset)) {
+            Ok(0) => {}
+            Ok(distance) => self.record(SKIP, &[&[distance]]),
+            Err(_) => self.record(OFFSET, &[&offset.to_le_bytes()]),
         }
+        if borrowed != self.borrowed {
+            self.record(BORROWED, &[&borrowed.registers.0.to_le_bytes(), &[borrowed.flags.into()]]);
+        }
+        (self.offset, self.borrowed) = (offset, borrowed);
     }
 
     /// The code for a guest instruction of `length` bytes starts at `offset`.
-    pub fn instruction(&mut self, offset: u16, length: usize, tally: Tally) {
-        self.move_to(offset);
+    pub fn instruction(
+        &mut self,
+        offset: u32,
+        borrowed: Borrowed,
+        at: Target,
+        length: usize,
+        tally: Tally,
+    ) {
+        self.move_to(offset, borrowed);
+        if self.next != Some(at) {
+            self.record(TARGET, &[&at.address.to_le_bytes(), &at.version.0.to_le_bytes()]);
+        }
         if tally != self.tally {
-            self.record(INSTRUCTION_TALLY, &tally.to_le_bytes());
+            self.record(INSTRUCTION_TALLY, &[&tally.to_le_bytes()]);
             self.tally = tally;
         }
         self.stream.push(length as u8);
-        self.offset += length as u16;
+        self.offset += length as u32;
+        self.next = Some(Target { address: at.address + length as u64, ..at });
     }
 
     /// The guest's state can be recovered at `offset`, within the current instruction's code.
-    pub fn point(&mut self, offset: u16, stage: Stage, spilled: GprSet) {
-        self.move_to(offset);
-        self.record(POINT + stage as u8, &spilled.0.to_le_bytes());
+    pub fn point(&mut self, offset: u32, borrowed: Borrowed, stage: Stage) {
+        self.move_to(offset, borrowed);
+        self.stream.push(POINT + stage as u8);
     }
 
-    /// From here on, `tally` includes the current block.
-    pub fn block_counted(&mut self, tally: Tally) {
-        self.record(BLOCK_COUNTED, &tally.to_le_bytes());
+    pub fn observed(&mut self, is_resumable: bool) {
+        self.record(OBSERVED, &[&[is_resumable.into()]]);
     }
 
-    pub fn block_end(&mut self) {
-        self.stream.push(BLOCK_END);
+    /// From here on, `tally` includes the current segment.
+    pub fn segment_counted(&mut self, tally: Tally) {
+        self.record(SEGMENT_COUNTED, &[&tally.to_le_bytes()]);
+    }
+
+    pub fn segment_end(&mut self) {
+        self.stream.push(SEGMENT_END);
+    }
+
+    /// From here on, the tool's memory lacks `update` as well.
+    pub fn owe(&mut self, update: Update) {
+        if !self.number.is_some_and(|number| number.is_to_same_number(&update)) {
+            let (is_host, place) = match update.place {
+                Place::Host(address) => (true, address),
+                Place::State(offset) => (false, offset as u64),
+            };
+            self.record(
+                NUMBER,
+                &[&place.to_le_bytes(), &[is_host, update.is_wide, update.is_atomic].map(u8::from)],
+            );
+            self.number = Some(update);
+        }
+        self.record(OWE, &[&(update.amount as i32).to_le_bytes()]);
     }
 }
 
@@ -110,50 +183,69 @@ fn take<const N: usize>(stream: &mut &[u8]) -> [u8; N] {
     *value
 }
 
-/// How to recover the guest's state at `wanted`, an offset in the fragment that `stream`
+/// How to recover the guest's state at `wanted`, an offset in the fragment for `start` that `stream`
 /// describes. `None` means that the code there must first run on to another point.
-pub fn recover(mut stream: &[u8], wanted: u16) -> Option<Recovery> {
-    let (mut offset, mut guest_offset, mut length) = (0, 0, 0);
-    let (mut next_tally, mut overcounted) = (0, 0);
-    let mut started = Vec::new();
+///
+/// Merged calls take no room, so one offset can be both before and after them. A fault comes after.
+pub fn recover(mut stream: &[u8], start: Target, wanted: u32, is_fault: bool) -> Option<Recovery> {
+    let mut now = Recovery {
+        instruction: start,
+        stage: Stage::Start,
+        observed: Observed::No,
+        borrowed: Borrowed::default(),
+        overcounted: 0,
+        finished: Vec::new(),
+        owed: Vec::new(),
+    };
+    let (mut offset, mut next, mut next_tally, mut tally) = (0, start, 0, None);
+    let mut number = Update { place: Place::Host(0), is_wide: false, is_atomic: false, amount: 0 };
+    let mut found = None;
     while let Some((&tag, rest)) = stream.split_first() {
         stream = rest;
-        let (at, stage, spilled) = match tag {
-            OFFSET => {
-                offset = u16::from_le_bytes(take(&mut stream));
-                continue;
+        let stream = &mut stream;
+        let mut at = None;
+        match tag {
+            SKIP => offset += u32::from(take::<1>(stream)[0]),
+            OFFSET => offset = u32::from_le_bytes(take(stream)),
+            TARGET => {
+                let address = u64::from_le_bytes(take(stream));
+                next = Target { address, version: Version(u16::from_le_bytes(take(stream))) };
             }
-            INSTRUCTION_TALLY => {
-                next_tally = Tally::from_le_bytes(take(&mut stream));
-                continue;
+            BORROWED => {
+                let registers = GprSet(u16::from_le_bytes(take(stream)));
+                now.borrowed = Borrowed { registers, flags: take(stream) == [1] };
             }
-            BLOCK_COUNTED => {
-                overcounted = Tally::from_le_bytes(take(&mut stream));
-                continue;
+            INSTRUCTION_TALLY => next_tally = Tally::from_le_bytes(take(stream)),
+            SEGMENT_COUNTED => now.overcounted = Tally::from_le_bytes(take(stream)),
+            SEGMENT_END => (now.overcounted, now.finished, tally) = (0, Vec::new(), None),
+            NUMBER => {
+                let (place, [is_host, is_wide, is_atomic]) =
+                    (u64::from_le_bytes(take(stream)), take(stream).map(|it| it == 1));
+                let place = if is_host { Place::Host(place) } else { Place::State(place as i32) };
+                number = Update { place, is_wide, is_atomic, amount: 0 };
             }
-            BLOCK_END => {
-                overcounted = 0;
-                started.clear();
-                continue;
+            OWE => Update { amount: i32::from_le_bytes(take(stream)).into(), ..number }
+                .add_to(&mut now.owed),
+            OBSERVED => {
+                now.observed = if take(stream) == [1] { Observed::Resumable } else { Observed::Yes }
             }
-            POINT.. => {
-                let spilled = GprSet(u16::from_le_bytes(take(&mut stream)));
-                (offset, STAGES[usize::from(tag - POINT)], spilled)
+            POINT.. => (at, now.stage) = (Some(offset), STAGES[usize::from(tag - POINT)]),
+            length => {
+                now.finished.extend(tally.replace(next_tally).filter(|&it| it != 0));
+                (at, now.instruction, now.stage, now.observed) =
+                    (Some(offset), next, Stage::Start, Observed::No);
+                next.address += u64::from(length);
+                offset += u32::from(length);
             }
-            _ => {
-                guest_offset += length;
-                length = tag.into();
-                started.push(next_tally);
-                offset += u16::from(tag);
-                (offset - u16::from(tag), Stage::Start, GprSet::default())
-            }
-        };
-        if at == wanted {
-            if stage != Stage::Returned {
-                started.pop();
-            }
-            return Some(Recovery { guest_offset, stage, spilled, overcounted, finished: started });
+        }
+        if at == Some(wanted) {
+            let mut recovery = now.clone();
+            recovery.finished.extend(tally.filter(|_| now.stage == Stage::Returned));
+            found = Some(recovery);
+        }
+        if found.is_some() && (!is_fault || at.is_some_and(|at| at != wanted)) {
+            break;
         }
     }
-    None
+    found
 }

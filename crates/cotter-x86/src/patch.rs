@@ -1,6 +1,8 @@
 //! Changes to cached code that other threads may be running.
 
 use crate::asm::{Assembler, JMP_REL32, Mem, NOP_5, distance};
+use crate::instruction::Flow;
+use crate::{Gpr, Vendor, sweep};
 
 /// New bytes for some part of one aligned quadword, which must be written in a single store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,4 +50,30 @@ pub fn veneer(target: u64) -> Vec<u8> {
     asm.align_with_traps(8);
     asm.bytes(&target.to_le_bytes());
     asm.code().to_vec()
+}
+
+/// Code that jumps to `target` from any distance, at the start of a function. It changes R11.
+pub fn far_jump(target: u64) -> Vec<u8> {
+    let mut asm = Assembler::default();
+    asm.mov_constant(Gpr::R11, target);
+    asm.jump_to_register(Gpr::R11);
+    asm.code().to_vec()
+}
+
+/// Code for any address that does what the function at `address` does, even once its first `length`
+/// bytes are overwritten. `None` if those hold an instruction that depends on where it is.
+pub fn displaced(address: u64, code: &[u8], length: usize) -> Option<Vec<u8>> {
+    let mut end = address;
+    for instruction in
+        sweep(address, code, Vendor::Intel).take_while(|it| it.address() < address + length as u64)
+    {
+        (instruction.flow == Flow::Next && !instruction.raw.is_ip_rel_memory_operand())
+            .then_some(())?;
+        end = instruction.end();
+    }
+    let mut asm = Assembler::default();
+    asm.bytes(code.get(..(end - address) as usize).filter(|start| start.len() >= length)?);
+    asm.jump_through(Mem::relative(asm.here() + 6));
+    asm.bytes(&end.to_le_bytes());
+    Some(asm.code().to_vec())
 }

@@ -3,7 +3,7 @@
 use iced_x86::Register;
 
 /// A 64-bit general-purpose register. Its discriminant is its number in machine code.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 #[rustfmt::skip]
 pub enum Gpr { Rax, Rcx, Rdx, Rbx, Rsp, Rbp, Rsi, Rdi, R8, R9, R10, R11, R12, R13, R14, R15 }
@@ -23,6 +23,23 @@ impl Gpr {
     pub(crate) fn to_iced(self) -> Register {
         Register::RAX + self as u32
     }
+
+    /// The part of this register that `like` is of its own. A high byte stays as it is.
+    pub(crate) fn part_like(self, like: Register) -> Register {
+        let number = self as u32;
+        match like.size() {
+            8 => Register::RAX + number,
+            4 => Register::EAX + number,
+            2 => Register::AX + number,
+            _ if is_high_byte(like) => like,
+            _ if number < 4 => Register::AL + number,
+            _ => Register::SPL + (number - 4),
+        }
+    }
+}
+
+pub(crate) fn is_high_byte(register: Register) -> bool {
+    matches!(register, Register::AH | Register::CH | Register::DH | Register::BH)
 }
 
 /// A set of general-purpose registers.
@@ -30,6 +47,9 @@ impl Gpr {
 pub struct GprSet(pub(crate) u16);
 
 impl GprSet {
+    /// No register.
+    pub const EMPTY: Self = Self(0);
+
     /// Whether `register` is a member.
     pub fn contains(self, register: Gpr) -> bool {
         self.0 & (1 << register as u16) != 0
@@ -49,12 +69,38 @@ impl GprSet {
 
     /// The members, by number.
     pub fn iter(self) -> impl Iterator<Item = Gpr> {
-        Gpr::ALL.into_iter().filter(move |&register| self.contains(register))
+        let remaining =
+            std::iter::successors(Some(self.0), |bits| Some(bits & bits.wrapping_sub(1)));
+        remaining.map_while(|bits| Gpr::ALL.get(bits.trailing_zeros() as usize).copied())
     }
 }
 
 impl FromIterator<Gpr> for GprSet {
     fn from_iter<I: IntoIterator<Item = Gpr>>(registers: I) -> Self {
         registers.into_iter().fold(Self::default(), Self::with)
+    }
+}
+
+impl std::ops::BitOr for GprSet {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+impl std::ops::BitAnd for GprSet {
+    type Output = Self;
+
+    fn bitand(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+}
+
+impl std::ops::Sub for GprSet {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
     }
 }

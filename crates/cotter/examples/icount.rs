@@ -7,7 +7,9 @@ use cotter::{Counter, Report, Tool, Trace};
 struct Icount(Counter);
 
 impl Tool for Icount {
-    fn trace(&self, trace: &Trace) {
+    type State = ();
+
+    fn trace(&self, trace: &Trace<Self>) {
         for instruction in trace.instructions() {
             instruction.add(&self.0, 1);
         }

@@ -1,22 +1,53 @@
-//! Cotter runs an unmodified Linux x86-64 program from a code cache, and lets a [`Tool`] observe it.
+//! Cotter runs an unmodified Linux x86-64 program from a code cache, and lets a [`Tool`] observe or
+//! change any instruction.
 //!
 //! A tool is an ordinary binary that calls [`main`]:
 //!
 //! ```no_run
 #![doc = include_str!("../examples/icount.rs")]
 //! ```
+//!
+//! | To | See |
+//! |---|---|
+//! | Look at code | [`Trace`], [`Block`], [`Instruction`], [`Operand`], [`Image`], [`Listing`] |
+//! | Insert code | [`Site`], [`arg`], [`Counter`], [`Buffer`], [`ToolRegister`] |
+//! | Change the program | [`Thread`], [`Registers`], [`Instruction::delete`], [`Listing::replace`] |
+//! | Follow events | [`Tool`] |
+//! | Control the run | [`stop_threads`], [`remove_instrumentation`], [`read_memory`], [`exit`] |
+//! | Call C functions from traces | [`raw`] |
 
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu")))]
 compile_error!("Cotter is built for x86-64 Linux with glibc");
 
 mod api;
+mod blame;
 mod engine;
+mod explain;
 mod linux;
 mod message;
 mod x86;
 
-pub use api::{
-    Block, Counter, Exit, Format, Instruction, Options, Report, ReportOptions, Tool, Trace, main,
-    run,
+pub use api::arg;
+pub use api::buffer::Buffer;
+pub use api::code::{Access, Block, Instruction, Operand, Trace};
+pub use api::control::{
+    AlreadyStopping, BadAddress, exit, intercept_signal, read_memory, read_string, read_value,
+    remove_instrumentation, remove_instrumentation_in, stop_threads, thread_id, write_memory,
 };
-pub use cotter_x86::{Extension, Mnemonic};
+pub use api::counter::Counter;
+pub use api::events::{ContextChange, Delivery, Exec, Fork, Signal, SystemCall};
+pub use api::image::{Image, ImageRole, image_at, images};
+pub use api::listing::{Listing, Original};
+pub use api::options::{Options, ReportOptions};
+pub use api::raw;
+pub use api::report::{Exit, Format, Report};
+pub use api::site::{Destination, Site};
+pub use api::thread::{StoppedThread, Thread};
+pub use api::tool::{Tool, main, main_with, run};
+pub use api::tool_register::ToolRegister;
+pub use cotter_image::{self as image, Image as ImageFile, Routine};
+pub use cotter_x86::{
+    Address, Element, Extension, Gpr, Instruction as Decoded, MemoryKind, MemoryOperand, Mnemonic,
+    Operand as ExplicitOperand, OperandKind, Register, RegisterClass,
+};
+pub use x86::Registers;

@@ -4,6 +4,7 @@
 //! spares a taken branch, but Intel's processors run it slowly.
 
 use super::Lowering;
+use super::exit::Stub;
 use crate::Vendor;
 use crate::asm::{CountBranch, JMP_REL8};
 use crate::patch::Patch;
@@ -26,7 +27,7 @@ impl Lowering<'_> {
         self.trampoline = Some((mismatch, self.out.asm.offset()));
         match mismatch {
             Mismatch::Routine(address) => self.out.asm.jump(address),
-            Mismatch::Exit(index) => self.jump_to_stub(index),
+            Mismatch::Exit(index) => self.jump_to_stub(None, Stub::Exit(index)),
         }
     }
 
@@ -38,7 +39,7 @@ impl Lowering<'_> {
     }
 
     /// The offset of a jump to `mismatch` that a short branch can reach from here.
-    pub(super) fn trampoline_to(&mut self, mismatch: Mismatch) -> u16 {
+    pub(super) fn trampoline_to(&mut self, mismatch: Mismatch) -> u32 {
         match self.trampoline {
             Some((to, offset)) if to == mismatch && self.out.asm.offset() - offset <= 126 => offset,
             _ => {

@@ -1,75 +1,131 @@
-//! Counting a block with a single increment, at its cheapest spot.
+//! Counting a segment with one increment, and merging the tool's own additions likewise.
 //!
-//! The spot is free to choose because the side table corrects the count of an unfinished block.
+//! Each goes where it is cheapest, which is before an instruction that overwrites the flags. The
+//! marks say what to correct if the code stops between there and where the counts belong.
 
-use super::{Body, Lowering};
+use std::mem::offset_of;
+
+use super::Lowering;
+use crate::GprSet;
+use crate::analysis::{Place, Step, Update};
 use crate::asm::{Mem, Width};
-use crate::slots::{TALLIES, Tally};
-use crate::{Gpr, Instruction};
-
-/// What the increment may destroy, given the instruction that follows it. The cheapest is first.
-#[derive(Clone, Copy)]
-pub(super) enum Method {
-    DeadFlags,
-    DeadRegister(Gpr),
-    /// The register is dead unless the instruction faults, so it is saved but not restored.
-    DyingRegister(Gpr),
-    LiveRegister,
-}
-
-/// Before which of the block's instructions to count it, and how.
-pub(super) fn plan(block: &[Instruction], tally: Tally, body: &Body) -> Option<(usize, Method)> {
-    if tally == 0 {
-        return None;
-    }
-    let mut best = (0, Method::LiveRegister);
-    // A restartable sequence can stop before any instruction, so nothing in it is dead.
-    if !body.sections.is_empty() {
-        return Some(best);
-    }
-    for (index, instruction) in block.iter().enumerate() {
-        if instruction.kills_flags() {
-            return Some((index, Method::DeadFlags));
-        }
-        // Relocating these may borrow registers, which must then hold the guest's values.
-        if instruction.uses_gs() || instruction.raw.is_ip_rel_memory_operand() {
-            continue;
-        }
-        best = match (instruction.killed_register(), best.1) {
-            (_, Method::DeadRegister(_)) | (None, _) => best,
-            (Some((register, false)), _) => (index, Method::DeadRegister(register)),
-            (Some((register, true)), _) => (index, Method::DyingRegister(register)),
-        };
-    }
-    Some(best)
-}
+use crate::instruction::Flow;
+use crate::slots::{Slots, TALLIES};
 
 impl Lowering<'_> {
-    pub(super) fn count(&mut self, tally: Tally, method: Method) {
-        let slot = Mem::gs(TALLIES + 8 * tally as usize);
-        match method {
-            Method::DeadFlags => self.out.asm.add_one(slot),
-            Method::DeadRegister(register) => self.increment_through(register, slot),
-            Method::DyingRegister(register) => {
-                self.spill(register);
-                self.increment_through(register, slot);
-            }
-            Method::LiveRegister => {
-                self.spill(Gpr::Rcx);
-                self.increment_through(Gpr::Rcx, slot);
-                self.reload(Gpr::Rcx);
+    /// Counts here if no better place is to come.
+    pub(super) fn count(&mut self) {
+        let (end, tally) = self.node().segment;
+        if tally != 0 && !self.segment_is_counted {
+            let is_better_later = || {
+                self.nodes[self.index + 1..end].iter().any(|it| {
+                    it.instruction.kills_flags() && it.section.is_none() && !it.steps.is_deleted
+                })
+            };
+            if self.loans.flags_are_free() || !is_better_later() {
+                self.add(Mem::gs(TALLIES + 8 * tally as usize), Width::Qword, 1, GprSet::EMPTY);
+                self.out.marks.segment_counted(tally);
+                (self.segment_is_counted, self.last_point.1) = (true, true);
             }
         }
-        self.out.marks.block_counted(tally);
-        if matches!(method, Method::DeadFlags | Method::DeadRegister(_)) {
-            // The state is incomplete until the instruction has run, so it gets no point.
-            self.start = self.out.asm.offset();
+        let instruction = self.node().instruction;
+        if instruction.flow != Flow::Next || instruction.orders_memory() {
+            self.pay_owed();
+        } else if self.has_steps && self.loans.flags_are_free() {
+            let mut sums = self.owed.clone();
+            self.upcoming_updates().for_each(|update| update.add_to(&mut sums));
+            sums.into_iter().for_each(|update| self.pay(update));
         }
     }
 
-    fn increment_through(&mut self, register: Gpr, slot: Mem) {
-        self.out.asm.load(Width::Qword, register, slot);
-        self.out.asm.lea(Width::Qword, register, Mem::at(register, 1));
-        self.out.asm.store(slot, register);
+    /// The updates after the current instruction that may be made before it.
+    fn upcoming_updates(&self) -> impl Iterator<Item = Update> {
+        let later = self.nodes[self.index + 1..].iter().flat_map(|node| {
+            let is_barrier =
+                node.instruction.flow != Flow::Next || node.instruction.orders_memory();
+            let barrier = is_barrier.then_some(None);
+            node.steps
+                .before
+                .iter()
+                .map(Some)
+                .chain(barrier)
+                .chain(node.steps.after.iter().map(Some))
+        });
+        let steps = self.node().steps.after.iter().map(Some).chain(later);
+        let mut seen = self.owed.clone();
+        steps.map_while(move |step| match step? {
+            Step::Update(update) if !seen.iter().any(|it| it.interferes_with(update)) => {
+                seen.extend(
+                    Some(update).filter(|_| !seen.iter().any(|it| it.is_to_same_number(update))),
+                );
+                Some(*update)
+            }
+            _ => None,
+        })
+    }
+
+    /// Notes an update that belongs here.
+    pub(super) fn owe(&mut self, update: Update) {
+        if self.owed.iter().any(|it| it.interferes_with(&update)) {
+            self.pay_owed();
+        }
+        update.add_to(&mut self.owed);
+        self.out.marks.owe(update);
+        self.last_point.1 = true;
+    }
+
+    /// Brings the tool's memory up to date.
+    pub(super) fn pay_owed(&mut self) {
+        while let Some(&update) = self.owed.last() {
+            self.pay(update);
+        }
+    }
+
+    fn pay(&mut self, update: Update) {
+        if update.is_atomic {
+            self.borrow_flags();
+        }
+        let mut pointer = GprSet::EMPTY;
+        let place = match update.place {
+            Place::Host(address) if self.out.asm.reaches(address) => Mem::relative(address),
+            place => {
+                let register = self.borrow(pointer);
+                pointer = pointer.with(register);
+                match place {
+                    Place::Host(address) => self.out.asm.mov_constant(register, address),
+                    Place::State(_) => self.out.asm.load(
+                        Width::Qword,
+                        register,
+                        Mem::gs(offset_of!(Slots, tool_state)),
+                    ),
+                }
+                Mem::at(register, if let Place::State(offset) = place { offset } else { 0 })
+            }
+        };
+        if update.is_atomic {
+            self.out.asm.lock();
+        }
+        self.add(
+            place,
+            if update.is_wide { Width::Qword } else { Width::Dword },
+            update.amount as i32,
+            pointer,
+        );
+        update.negated().add_to(&mut self.owed);
+        self.out.marks.owe(update.negated());
+    }
+
+    fn add(&mut self, place: Mem, width: Width, amount: i32, in_use: GprSet) {
+        if self.loans.flags_are_free() {
+            self.borrow_flags();
+            return self.out.asm.add(width, place, amount);
+        }
+        let register = self.borrow(in_use);
+        self.out.asm.load(width, register, place);
+        self.out.asm.lea(width, register, Mem::at(register, amount));
+        match width {
+            Width::Qword => self.out.asm.store(place, register),
+            _ => self.out.asm.store_low_half(place, register),
+        }
     }
 }

@@ -1,10 +1,11 @@
 //! The ways into a fragment.
 
 use super::Lowering;
+use super::borrow::Loans;
 use super::compare::Mismatch;
 use crate::asm::{Mem, Width};
 use crate::patch::Patch;
-use crate::{Gpr, GprSet};
+use crate::{Gpr, GprSet, Target};
 
 /// Holds the guest's target during an indirect branch.
 pub const TARGET: Gpr = Gpr::Rsi;
@@ -50,19 +51,22 @@ impl Entry {
 
 impl Lowering<'_> {
     /// Gets from the state of `entry` to the guest's.
-    pub(super) fn prologue(&mut self, address: u64, entry: Entry) {
+    pub(super) fn prologue(&mut self, target: Target, entry: Entry) {
+        self.loans = Loans::of(entry.spilled());
         if entry.is_indirect() {
             let routines = self.place.routines;
             let miss = if entry.is_call() { routines.call_miss } else { routines.jump_miss };
             self.plant_trampoline(Mismatch::Routine(miss));
             self.out.entries.push((entry, self.out.asm.offset()));
-            self.out.retirement = Some(self.check_target(address, miss));
+            self.out.retirement = Some(self.check_target(target.key(), miss));
         }
         if entry.is_call() {
             self.out.entries.push((Entry::Call, self.out.asm.offset()));
             self.out.asm.store(Mem::at(Gpr::Rsp, 0), RETURN_ADDRESS);
             self.reload(RETURN_ADDRESS);
         }
+        // Control can also join here, with nothing in the slots.
+        self.loans = Loans::default();
     }
 
     /// Ends an indirect branch if it was to `address`, and otherwise goes to `miss`.

@@ -4,30 +4,33 @@ use std::mem::offset_of;
 
 use super::Lowering;
 use crate::asm::{Branch, Mem};
-use crate::slots::{Slots, Tally, reason};
-use crate::{Instruction, Service};
+use crate::slots::{ServiceDetails, Slots, reason};
+use crate::{GprSet, Service, Target, Version};
 
+const STORE_BYTES: usize = 12;
 /// The size of a stub: a store and a jump.
-pub(super) const STUB_BYTES: usize = 17;
+pub(super) const STUB_BYTES: usize = STORE_BYTES + 5;
 
-/// Why control leaves a fragment. Addresses are the guest's.
+/// Why control leaves a fragment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ExitKind {
     /// An unconditional jump, to be linked to an [`Entry::Jump`](super::Entry::Jump).
-    Jump(u64),
+    Jump(Target),
     /// A conditional branch, to be linked likewise.
-    Branch(u64),
+    Branch(Target),
     /// A call, to be linked to an [`Entry::Call`](super::Entry::Call).
-    Call(u64),
-    /// An indirect branch, which moves the stack pointer by this much. It has no stub: the engine
-    /// needs it only to blame a target that is not canonical on the branch, as the processor does.
-    Indirect(i32),
+    Call(Target),
+    /// An indirect branch, which moves the stack pointer by this much and leads to this version. It
+    /// has no stub. The engine also needs it to blame a target that is not canonical on the branch.
+    Indirect(i32, Version),
     /// The guest's code has changed.
     Stale,
-    /// A restartable sequence was interrupted, and restarts here.
+    /// A restartable sequence was interrupted, and restarts at this address.
     Abort(u64),
     /// The guest is about to see x87 state, in which the engine must correct an address.
     X87,
+    /// As [`Service::Emulate`], but the code goes on afterwards.
+    Emulated,
 }
 
 /// One way out.
@@ -35,16 +38,24 @@ pub enum ExitKind {
 pub struct Exit {
     /// What it is for.
     pub kind: ExitKind,
-    /// For an exit that can be linked, the offset of its distance. For [`ExitKind::X87`], where to
+    /// For an exit that can be linked, the offset of its distance. For the two that come back, where to
     /// go on. For the others, the offset of the point that describes the guest's state.
-    pub site: u16,
+    pub site: u32,
     /// The offset of its stub from the start of the hot code.
     pub stub: u32,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stub {
+    /// For the exit with this index.
+    Exit(usize),
+    /// For the escape with this index, of the call site at this address.
+    Escape(u32, Option<u64>),
+}
+
 impl Lowering<'_> {
     /// Returns the exit's index.
-    pub(super) fn add_exit(&mut self, kind: ExitKind, site: u16) -> usize {
+    pub(super) fn add_exit(&mut self, kind: ExitKind, site: u32) -> usize {
         self.out.exits.push(Exit { kind, site, stub: 0 });
         self.out.exits.len() - 1
     }
@@ -52,61 +63,102 @@ impl Lowering<'_> {
     pub(super) fn linkable(&mut self, branch: Branch, kind: ExitKind) {
         let site = self.out.asm.patchable(branch);
         let index = self.add_exit(kind, site);
-        self.out.stub_jumps.push((index, site));
+        self.out.stub_jumps.push((Stub::Exit(index), site));
     }
 
-    pub(super) fn jump_to(&mut self, target: u64) {
+    /// Makes the guest's state, and the tool's memory, exact.
+    pub(super) fn settle_up(&mut self, kept: GprSet) {
+        self.pay_owed();
+        self.return_all_but(kept);
+    }
+
+    pub(super) fn jump_to(&mut self, target: Target) {
+        self.settle_up(GprSet::EMPTY);
         self.linkable(Branch::Jump, ExitKind::Jump(target));
     }
 
-    pub(super) fn jump_to_stub(&mut self, index: usize) {
-        let field = self.out.asm.unaimed_jump();
-        self.out.stub_jumps.push((index, field));
+    pub(super) fn jump_to_stub(&mut self, condition: Option<u8>, stub: Stub) {
+        let field = self.out.asm.unaimed_jump(condition);
+        self.out.stub_jumps.push((stub, field));
     }
 
     /// Leaves with all that the engine needs in the slots, so that it takes no lock.
-    pub(super) fn service(&mut self, instruction: &Instruction, service: Service, tally: Tally) {
+    pub(super) fn service(&mut self, service: Service) {
         let reason = match service {
             Service::Syscall => reason::SYSCALL,
             Service::Syscall32 => reason::SYSCALL_32,
             Service::Emulate => reason::EMULATE,
         };
-        let address = offset_of!(Slots, service_address);
-        for (slot, value) in [
-            (address, instruction.address() as u32),
-            (address + 4, (instruction.address() >> 32) as u32),
-            (offset_of!(Slots, service_length), instruction.size() as u32),
-            (offset_of!(Slots, service_tally), tally),
-            (offset_of!(Slots, exit), reason),
-        ] {
-            self.out.asm.store_u32(Mem::gs(slot), value);
+        let node = self.node();
+        let details = ServiceDetails {
+            length: node.instruction.size() as u8,
+            is_observed: !node.steps.before.is_empty() || node.version.is_resumed(),
+            version: self.successor(0).version,
+        };
+        self.settle_up(GprSet::EMPTY);
+        let asm = &mut self.out.asm;
+        asm.store_u64(offset_of!(Slots, service_address), node.instruction.address());
+        asm.store_u32(Mem::gs(offset_of!(Slots, service_details)), details.into());
+        asm.store_u32(Mem::gs(offset_of!(Slots, service_tally)), node.tally);
+        if service == Service::Emulate && !node.steps.after.is_empty() {
+            // The engine comes back here, for the tool's calls after the instruction.
+            self.jump_to_stub(None, Stub::Exit(self.out.exits.len()));
+            self.add_exit(ExitKind::Emulated, self.out.asm.offset());
+            self.loans = Default::default();
+            self.steps_after(&node.steps.after, Some(node.instruction.end()));
+            return self.jump_to(self.successor(node.instruction.end()));
         }
-        self.out.asm.jump(self.place.routines.exit);
+        asm.store_u32(Mem::gs(offset_of!(Slots, exit)), reason);
+        asm.jump(self.place.routines.exit);
     }
 
     /// Emits the stubs, and aims the hot code at them.
     pub(super) fn cold_code(&mut self) {
-        let has_plain_stub = |kind| !matches!(kind, ExitKind::Indirect(_) | ExitKind::Abort(_));
-        let stubs = self.out.exits.iter().filter(|exit| has_plain_stub(exit.kind)).count();
-        let stubs_start = self.place.cold_end - (stubs * STUB_BYTES) as u64;
-        self.guard_descriptors(stubs_start);
-        for index in 0..self.out.exits.len() {
-            if has_plain_stub(self.out.exits[index].kind) {
-                self.stub(index);
-            }
-        }
+        let mut jumps = std::mem::take(&mut self.out.stub_jumps);
+        let is_guard = |stub| matches!(stub, Stub::Exit(index) if matches!(self.out.exits[index].kind, ExitKind::Abort(_)));
+        let mut stubs: Vec<_> =
+            jumps.iter().map(|it| (it.0, 0)).filter(|it| !is_guard(it.0)).collect();
+        stubs.dedup();
+        let size = |stub: &(Stub, u64)| {
+            STUB_BYTES + if let Stub::Escape(_, Some(_)) = stub.0 { 2 * STORE_BYTES } else { 0 }
+        };
+        self.guard_descriptors(
+            self.place.cold_end.saturating_sub(stubs.iter().map(size).sum::<usize>() as u64),
+        );
+        stubs.iter_mut().for_each(|stub| stub.1 = self.stub(stub.0));
         debug_assert_eq!(self.out.cold.here(), self.place.cold_end);
-        for &(index, field) in &self.out.stub_jumps {
-            let stub = self.place.hot_start + u64::from(self.out.exits[index].stub);
-            self.out.asm.aim(field.into(), usize::from(field) + 4, stub);
+        let mut unused = &stubs[..];
+        for (stub, field) in jumps.drain(..) {
+            let address = match stub {
+                Stub::Exit(index) => self.place.hot_start + u64::from(self.out.exits[index].stub),
+                Stub::Escape(..) => {
+                    unused = &unused
+                        [unused.iter().position(|it| it.0 == stub).expect("it has been emitted")..];
+                    unused[0].1
+                }
+            };
+            self.out.asm.aim(field as usize, field as usize + 4, address);
         }
+        self.out.stub_jumps = jumps;
     }
 
-    pub(super) fn stub(&mut self, index: usize) {
+    /// Returns its address.
+    pub(super) fn stub(&mut self, stub: Stub) -> u64 {
         let cold = &mut self.out.cold;
-        // This saturates only if the fragment does not fit, and it is then thrown away.
-        self.out.exits[index].stub = cold.here().saturating_sub(self.place.hot_start) as u32;
-        cold.store_u32(Mem::gs(offset_of!(Slots, exit)), self.place.first_exit + index as u32);
+        let address = cold.here();
+        let number = match stub {
+            Stub::Exit(index) => {
+                // This saturates only if the fragment does not fit, and it is then thrown away.
+                self.out.exits[index].stub = address.saturating_sub(self.place.hot_start) as u32;
+                self.place.first_exit + index as u32
+            }
+            Stub::Escape(index, site) => {
+                site.inspect(|&site| cold.store_u64(offset_of!(Slots, call_site), site));
+                reason::ESCAPE + index
+            }
+        };
+        cold.store_u32(Mem::gs(offset_of!(Slots, exit)), number);
         cold.jump(self.place.routines.exit);
+        address
     }
 }

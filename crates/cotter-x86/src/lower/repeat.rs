@@ -1,47 +1,54 @@
 //! A REP instruction as a loop, for tools that observe each iteration.
 
-use iced_x86::{Mnemonic, OpKind};
+use iced_x86::Mnemonic::*;
 
 use super::Lowering;
 use crate::Gpr::Rcx;
-use crate::Instruction;
-use crate::asm::{Mem, Width, remove_repeat};
-use crate::rseq::Section;
-
-const EQUAL: u8 = 4;
-const NOT_EQUAL: u8 = 5;
+use crate::asm::{EQUAL, Mem, NOT_EQUAL, Width, remove_repeat};
+use crate::{GprSet, Target};
 
 impl Lowering<'_> {
     /// Runs at most one iteration. If more are due it jumps to the instruction's own address.
-    pub(super) fn one_iteration(
-        &mut self,
-        instruction: &Instruction,
-        bytes: &[u8],
-        section: Option<&Section>,
-    ) {
-        use Mnemonic::*;
-        let narrow = [OpKind::MemorySegESI, OpKind::MemoryESEDI]
-            .into_iter()
-            .any(|kind| instruction.has_operand(kind));
-        let mut once = bytes.to_vec();
+    pub(super) fn one_iteration(&mut self) -> bool {
+        let node = self.node();
+        let (instruction, narrow) = (node.instruction, node.instruction.has_narrow_count());
+        let mut once = node.bytes.to_vec();
         remove_repeat(&mut once);
+        self.settle_up(GprSet::EMPTY);
+        self.loans = Default::default();
 
         let idle = self.out.asm.skip_if_no_count(narrow);
         let busy = self.out.asm.skip();
         self.out.asm.land(idle);
-        self.jump_to(instruction.end());
+        let mut finished = vec![self.out.asm.unaimed_jump(None)];
         self.out.asm.land(busy);
 
-        self.relocate(instruction, &once, section);
-        self.out.asm.lea(if narrow { Width::Dword } else { Width::Qword }, Rcx, Mem::at(Rcx, -1));
-        let compares = matches!(
+        self.relocate(&once);
+        self.return_all_but(GprSet::EMPTY);
+        self.loans = Default::default();
+        let asm = &mut self.out.asm;
+        asm.lea(if narrow { Width::Dword } else { Width::Qword }, Rcx, Mem::at(Rcx, -1));
+        if matches!(
             instruction.raw.mnemonic(),
             Cmpsb | Cmpsw | Cmpsd | Cmpsq | Scasb | Scasw | Scasd | Scasq
-        );
-        let stop = if instruction.raw.has_repne_prefix() { EQUAL } else { NOT_EQUAL };
-        let stopped = compares.then(|| self.out.asm.skip_if(stop));
-        let exhausted = self.out.asm.skip_if_no_count(narrow);
-        self.jump_to(instruction.address());
-        stopped.into_iter().chain([exhausted]).for_each(|skip| self.out.asm.land(skip));
+        ) {
+            finished.push(asm.unaimed_jump(Some(if instruction.raw.has_repne_prefix() {
+                EQUAL
+            } else {
+                NOT_EQUAL
+            })));
+        }
+        let exhausted = asm.skip_if_no_count(narrow);
+        let more = asm.skip();
+        asm.land(exhausted);
+        finished.push(asm.unaimed_jump(None));
+        asm.land(more);
+        let again = Target { address: instruction.address(), version: node.version.repeating() };
+        self.aside(|this| {
+            this.steps_after(&node.steps.after, Some(again.address));
+            this.jump_to(again);
+        });
+        finished.into_iter().for_each(|jump| self.out.asm.aim_here(jump));
+        true
     }
 }

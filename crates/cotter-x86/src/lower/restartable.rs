@@ -9,7 +9,7 @@ use std::mem::offset_of;
 use std::ops::Range;
 
 use super::compare::Mismatch;
-use super::exit::STUB_BYTES;
+use super::exit::{STUB_BYTES, Stub};
 use super::{ExitKind, Lowering};
 use crate::Gpr::{Rcx, Rsi};
 use crate::asm::{CountBranch, Mem, Width};
@@ -30,26 +30,23 @@ pub(super) struct Guard {
 }
 
 impl Lowering<'_> {
-    /// Lets `emit` write an instruction that may fault, and that belongs to `section` if given.
+    /// Lets `emit` write the guest's instruction, which may fault.
     #[inline]
-    pub(super) fn guarded(
-        &mut self,
-        section: Option<&Section>,
-        stage: Stage,
-        emit: impl FnOnce(&mut Self),
-    ) {
+    pub(super) fn guarded(&mut self, stage: Stage, emit: impl FnOnce(&mut Self)) {
+        let section = self.node().section;
         if let Some(section) = section {
             self.open_guard(section, stage);
         }
         self.point(stage);
         emit(self);
+        self.note_effects();
         if let (Some(_), Some(guard)) = (section, self.out.guards.last_mut()) {
             guard.code.end = self.out.asm.here();
         }
     }
 
     #[cold]
-    fn open_guard(&mut self, section: &Section, stage: Stage) {
+    pub(super) fn open_guard(&mut self, section: &Section, stage: Stage) {
         self.spill(Rcx);
         self.spill(Rsi);
         let site = self.point(stage);
@@ -58,7 +55,7 @@ impl Lowering<'_> {
         let asm = &mut self.out.asm;
         asm.load(Width::Qword, Rsi, Mem::gs(offset_of!(Slots, rseq_field)));
         asm.lea(Width::Qword, Rcx, Mem::relative(asm.here()));
-        let descriptor_loaded = asm.offset().into();
+        let descriptor_loaded = asm.offset() as usize;
         asm.exchange(Mem::at(Rsi, 0), Rcx);
         let code = asm.here()..asm.here();
         asm.count_branch_back(CountBranch::Jrcxz, abort);
@@ -85,7 +82,7 @@ impl Lowering<'_> {
                 self.out.cold.bytes(&field.to_le_bytes());
             }
             self.out.cold.bytes(&guard.signature.to_le_bytes());
-            self.stub(guard.exit);
+            self.stub(Stub::Exit(guard.exit));
             self.out.cold.align_with_traps(alignment);
         }
         self.out.cold.bytes(&[0; DESCRIPTOR_BYTES][..(end % alignment) as usize]);

@@ -13,8 +13,9 @@ static LASTING: AtomicUsize = AtomicUsize::new(0);
 /// A sum that instructions add to, with [`Instruction::add`](crate::Instruction::add).
 ///
 /// It is exact over all threads of a process, and an instruction that faults adds nothing. It starts
-/// again from zero in a forked child. Counters that are created before the program starts keep their
-/// values across `exec`, if the tool creates them in the same order each time.
+/// again from zero in a forked child. For a tool that
+/// [spans `exec`](crate::Tool::SPANS_EXEC), those that are created before the program starts keep
+/// their values across it, if they are created in the same order each time.
 #[derive(Debug)]
 pub struct Counter {
     pub(super) index: usize,

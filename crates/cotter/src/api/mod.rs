@@ -1,15 +1,22 @@
 //! What tools see.
 
-mod counter;
-mod options;
-mod report;
-mod tool;
-mod trace;
+pub mod arg;
+pub mod buffer;
+pub mod code;
+pub mod control;
+pub mod counter;
+pub mod events;
+pub mod image;
+pub mod listing;
+pub mod options;
+pub mod raw;
+mod registers;
+pub mod report;
+pub mod site;
+pub mod thread;
+pub mod tool;
+pub mod tool_register;
 
-pub use counter::Counter;
+pub(crate) use buffer::drain_buffers;
+pub(crate) use code::Requests;
 pub(crate) use counter::{freeze_lasting_counters, lasting_counts};
-pub use options::{Options, ReportOptions};
-pub use report::{Exit, Format, Report};
-pub use tool::{Tool, main, run};
-pub(crate) use trace::Requests;
-pub use trace::{Block, Instruction, Trace};

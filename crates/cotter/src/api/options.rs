@@ -7,6 +7,7 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 
 use crate::Format;
 
+const DEFAULT_CACHE_SIZE: usize = 256 << 20;
 const CACHE_SIZES: std::ops::RangeInclusive<usize> = 64 << 10..=16 << 30;
 
 /// What to run, and how.
@@ -14,15 +15,23 @@ const CACHE_SIZES: std::ops::RangeInclusive<usize> = 64 << 10..=16 << 30;
 pub struct Options {
     /// Observe only the first program: no reports from children, and `exec` runs natively
     #[arg(long)]
-    pub(crate) no_follow: bool,
+    pub no_follow: bool,
 
     /// The most memory for translated code, such as 512K, 64M or 1G
     #[arg(long, value_name = "SIZE", default_value = "256M", value_parser = parse_cache_size)]
-    pub(crate) cache_size: usize,
+    pub cache_size: usize,
+
+    /// Make a full call of each of the tool's routines, instead of compiling it into the trace
+    #[arg(long)]
+    pub no_inline: bool,
+
+    /// Say what was inlined of each of the tool's routines, and what forces a full call
+    #[arg(long)]
+    pub explain: bool,
 
     /// Set a variable for the program alone
     #[arg(long, value_name = "NAME=VALUE", value_parser = OsStringValueParser::new().try_map(check_variable))]
-    pub(crate) env: Vec<OsString>,
+    pub env: Vec<OsString>,
 
     /// The program, which is looked for on PATH, and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
@@ -36,11 +45,36 @@ pub struct ReportOptions {
     ///
     /// Without %p, the first process writes FILE and its descendants FILE.PID.
     #[arg(short, long, value_name = "FILE")]
-    pub(crate) output: Option<PathBuf>,
+    pub output: Option<PathBuf>,
 
     /// The form of the report
     #[arg(long, value_enum, default_value_t)]
-    pub(crate) format: Format,
+    pub format: Format,
+}
+
+impl Options {
+    /// The defaults for `command`: a program and its arguments. It is for a tool that reads its
+    /// command line in its own way.
+    ///
+    /// # Panics
+    /// If `command` is empty.
+    pub fn new(command: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        let command: Vec<_> = command.into_iter().map(Into::into).collect();
+        assert!(!command.is_empty(), "there is no program to run");
+        Self {
+            no_follow: false,
+            cache_size: DEFAULT_CACHE_SIZE,
+            no_inline: false,
+            explain: false,
+            env: Vec::new(),
+            command,
+        }
+    }
+
+    /// The program and its arguments.
+    pub fn command(&self) -> &[OsString] {
+        &self.command
+    }
 }
 
 fn parse_cache_size(text: &str) -> Result<usize, &'static str> {

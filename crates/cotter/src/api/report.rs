@@ -23,14 +23,14 @@ pub enum Format {
     Json,
 }
 
-/// Why the tool sees no more of a process.
+/// Why a thread or a program ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
     /// It exits with this status.
     Status(u8),
     /// This signal kills it.
     Signal(i32),
-    /// It goes on with a program that runs natively.
+    /// It goes on with another program.
     Exec,
 }
 

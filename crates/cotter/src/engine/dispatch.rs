@@ -2,12 +2,12 @@
 
 use std::sync::{Arc, Weak};
 
+use cotter_x86::Target;
 use cotter_x86::lower::Entry;
 
 use super::cache::{ExitId, Generation};
 use super::{Thread, engine};
 use crate::linux::signal::Fault;
-use crate::x86::lookup;
 
 /// A branch that left the cache because it did not know where its target's code was.
 #[derive(Clone, Copy)]
@@ -24,7 +24,7 @@ const RECENT_ENTRIES: usize = 32;
 pub(super) struct Recent {
     generation: Weak<Generation>,
     version: u64,
-    /// Guest and cache addresses.
+    /// Keys and cache addresses.
     entries: [Option<(u64, u64)>; RECENT_ENTRIES],
 }
 
@@ -50,35 +50,35 @@ impl Recent {
 
 impl Thread {
     /// The cache address for RIP, in the generation that the thread then holds.
-    pub(super) fn dispatch(&mut self, arrival: Option<Arrival>) -> Result<u64, Fault> {
-        let address = self.context.rip;
-        let known = if arrival.is_none() { self.recent.find(address) } else { None };
+    pub(super) fn dispatch(&mut self, arrival: Option<Arrival>) -> Result<u64, Box<Fault>> {
+        let target = Target { address: self.context.rip, version: self.version };
+        let known = if arrival.is_none() { self.recent.find(target.key()) } else { None };
         let (generation, code) = match known {
             Some(known) => known,
-            None => self.look_up(address, arrival)?,
+            None => self.look_up(target, arrival)?,
         };
-        if self.local.returns_generation.replace(generation.number) != generation.number {
-            self.local.fill_return_cache(lookup::return_miss_routine());
-        }
         self.generation = Some(generation);
         Ok(code)
     }
 
     fn look_up(
         &mut self,
-        address: u64,
+        target: Target,
         arrival: Option<Arrival>,
-    ) -> Result<(Arc<Generation>, u64), Fault> {
+    ) -> Result<(Arc<Generation>, u64), Box<Fault>> {
         let left = self.generation.take().map(|generation| generation.number);
+        self.announce_images(|image| image.range().contains(&target.address));
         let mut space = engine().space();
-        let (code, way_in) = space.provide(address, arrival.map_or(Entry::Jump, |it| it.entry))?;
+        let (code, way_in) = space.provide(target, arrival.map_or(Entry::Jump, |it| it.entry))?;
         let generation = space.cache.current();
         match arrival {
-            None => self.recent.note(&generation, address, code),
+            None => self.recent.note(&generation, target.key(), code),
             Some(Arrival { exit: Some(exit), .. }) if left == Some(generation.number) => {
                 space.cache.link(exit);
             }
-            Some(Arrival { entry, exit: None }) => generation.add_target(address, entry, way_in),
+            Some(Arrival { entry, exit: None }) => {
+                generation.add_target(target.key(), entry, way_in)
+            }
             Some(_) => {}
         }
         Ok((generation, code))

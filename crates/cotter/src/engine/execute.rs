@@ -1,21 +1,19 @@
-//! Running cached code until it stops, and getting the guest's exact state back.
+//! Running cached code until it stops, and acting on why it did.
 
 use cotter_x86::Gpr::Rsp;
-use cotter_x86::GprSet;
-use cotter_x86::Service;
 use cotter_x86::lower::{Entry, ExitKind, RETURN_ADDRESS, TARGET};
-use cotter_x86::marks::Stage;
-use cotter_x86::slots::reason;
+use cotter_x86::marks::Borrowed;
+use cotter_x86::slots::{ServiceDetails, reason};
+use cotter_x86::{Service, Target};
 
-use super::cache::{Generation, Located};
+use super::cache::Generation;
 use super::dispatch::Arrival;
 use super::gate::Doing;
 use super::{Thread, engine};
 use crate::linux::memory;
 use crate::linux::signal::Fault;
-use crate::message::fatal;
 use crate::x86::switch::{self, Stop};
-use crate::x86::{features, flag};
+use crate::x86::{features, flag, lookup, tool_call};
 
 /// What is left to do once the context is exact.
 pub enum Outcome {
@@ -25,22 +23,26 @@ pub enum Outcome {
     Service(Service),
 }
 
+/// An outcome, and whether a guest instruction has just finished. `None` lets the run go on.
+pub(super) type Ending = Option<(Outcome, bool)>;
+
 /// One stay in the cache.
-struct Run {
+pub(super) struct Run<'a> {
+    pub generation: &'a Generation,
     /// The cache address to go on from.
-    resume: u64,
+    pub resume: u64,
     /// Whether the processor's trap flag is set, for the guest's sake or the engine's.
-    stepping: bool,
+    pub stepping: bool,
     /// The guest's own trap flag.
-    guest_traps: bool,
+    pub guest_traps: bool,
     /// The guest gets a trap once one instruction has finished.
-    owes_trap: bool,
-    has_stepped: bool,
+    pub owes_trap: bool,
+    pub has_stepped: bool,
     /// Flags of the guest's that are off for one step.
-    suspended_flags: u64,
-    /// Stopping before the next instruction would only repeat the check that needed such a step.
-    must_go_on: bool,
-    fault: Option<Fault>,
+    pub suspended_flags: u64,
+    /// Stopping before the next instruction would only repeat the code that needed such a step.
+    pub must_go_on: bool,
+    pub fault: Option<Fault>,
 }
 
 impl Thread {
@@ -48,7 +50,9 @@ impl Thread {
         let generation = self.generation.take().expect("dispatch chose a generation");
         let traps = self.context.flags & flag::TRAP != 0;
         self.context.flags &= !flag::TRAP;
+        self.local.slots.frame_home.set(tool_call::frame_home());
         let mut run = Run {
+            generation: &generation,
             resume: code,
             stepping: traps,
             guest_traps: traps,
@@ -59,9 +63,12 @@ impl Thread {
             fault: None,
         };
         let (outcome, finished) = loop {
+            if self.local.returns_generation.replace(generation.number) != generation.number {
+                self.local.fill_return_cache(lookup::return_miss_routine());
+            }
             self.seat.phase.leave_host(Doing::CachedCode);
             // SAFETY: the address is the start of a translation of the context's RIP, or where the
-            // code stopped with this context. Dispatch made the return cache this generation's.
+            // code stopped with this context. The return cache is this generation's.
             let stop = unsafe {
                 switch::enter(
                     self.local,
@@ -74,229 +81,139 @@ impl Thread {
             self.seat.phase.enter_host();
             self.context.flags |= std::mem::take(&mut run.suspended_flags);
             self.correct_x87_address(&generation);
-            let ended = match stop {
-                Stop::Exit(number) => self.take_exit(number, &generation, &mut run),
+            let ending = match stop {
+                Stop::Exit(number) => self.take_exit(number, &mut run),
                 Stop::Interrupted { address, trap_flag } => {
-                    self.settle(address, trap_flag, &generation, &mut run)
+                    self.settle(address, trap_flag, &mut run)
                 }
             };
-            if let Some(ended) = ended {
-                break ended;
+            if let Some(ending) = ending {
+                break ending;
             }
         };
-        self.generation = Some(generation);
         self.leave_restartable_sequence();
         if run.guest_traps {
             self.context.flags |= flag::TRAP;
         }
         let trap = (run.owes_trap && finished).then(|| Fault::single_step(self.context.rip));
-        if let Some(fault) = run.fault.or(trap) {
+        if let Some(mut fault) = run.fault.or(trap) {
+            fault.relocate(self.context.rip);
             self.raise(fault);
         }
+        self.generation = Some(generation);
         outcome
     }
 
-    /// Ends the run if the guest's state is known at `address`, with whether an instruction has
-    /// finished. Otherwise the run goes on, a host instruction at a time, until it is.
-    fn settle(
-        &mut self,
-        address: u64,
-        trap_flag: bool,
-        generation: &Generation,
-        run: &mut Run,
-    ) -> Option<(Outcome, bool)> {
-        if trap_flag != run.stepping {
-            run.guest_traps = trap_flag;
-        }
-        let stepped = self.local.caught.take_step();
-        // A REP instruction traps after each iteration, without moving on.
-        let iterated = stepped && address == run.resume;
-        run.has_stepped |= stepped;
-        if let Some(fault) = self.local.caught.take_fault()
-            && let Some(first) = run.fault.replace(fault)
-        {
-            fatal!(
-                "internal error: cached code at {address:#x} keeps raising signal {}",
-                first.signal()
-            );
-        }
-        let has_signal = self.notice_signals();
-        (run.resume, run.stepping) = (address, true);
-
-        let located = generation.locate(address)?;
-        let stage = located.recovery.stage;
-        if stage == Stage::Checking && run.fault.take_if(|it| it.is_misalignment()).is_some() {
-            run.suspended_flags = flag::ALIGNMENT_CHECK;
-            self.context.flags &= !flag::ALIGNMENT_CHECK;
-            run.must_go_on = true;
-            return None;
-        }
-        let finished =
-            iterated || stage == Stage::Returned || (stage == Stage::Start && run.has_stepped);
-        let goes_on = (run.owes_trap && !finished) || (run.must_go_on && stage != Stage::Start);
-        if goes_on && !has_signal && run.fault.is_none() {
-            return None;
-        }
-        self.restore(&located);
-        if matches!(stage, Stage::Checking | Stage::Returned)
-            && run.fault.take().is_some()
-            && stage == Stage::Checking
-        {
-            engine().space().cache.discard(generation, located.fragment);
-        }
-        if let Some(fault) = &mut run.fault {
-            fault.relocate(self.context.rip);
-        }
-        Some((Outcome::Continue, finished))
-    }
-
-    /// As [`Self::settle`], for code that left by itself.
-    fn take_exit(
-        &mut self,
-        number: u32,
-        generation: &Generation,
-        run: &mut Run,
-    ) -> Option<(Outcome, bool)> {
-        self.local.caught.take_step();
+    fn take_exit(&mut self, number: u32, run: &mut Run) -> Ending {
+        run.has_stepped |= self.local.caught.take_step();
         let service = match number {
-            reason::JUMP_MISS => {
-                return Some(self.arrive_indirectly(Entry::IndirectJump, generation, run));
-            }
-            reason::CALL_MISS => {
-                return Some(self.arrive_indirectly(Entry::IndirectCall, generation, run));
-            }
+            reason::JUMP_MISS => return self.arrive_indirectly(Entry::IndirectJump, run),
+            reason::CALL_MISS => return self.arrive_indirectly(Entry::IndirectCall, run),
             reason::SYSCALL => Service::Syscall,
             reason::SYSCALL_32 => Service::Syscall32,
             reason::EMULATE => Service::Emulate,
-            _ => return self.take_numbered_exit(number, generation, run),
+            reason::ESCAPE.. => return self.escape((number - reason::ESCAPE) as usize, run),
+            _ => return self.take_numbered_exit(number, run),
         };
         self.context.rip = self.local.slots.service_address.get();
         Some((Outcome::Service(service), false))
     }
 
-    fn take_numbered_exit(
-        &mut self,
-        number: u32,
-        generation: &Generation,
-        run: &mut Run,
-    ) -> Option<(Outcome, bool)> {
-        let (kind, site) = generation.exit(number);
-        let point = || generation.locate(site).expect("the exit is at a point");
+    fn take_numbered_exit(&mut self, number: u32, run: &mut Run) -> Ending {
+        let (kind, site) = run.generation.exit(number);
         let (target, entry) = match kind {
             ExitKind::Jump(target) | ExitKind::Branch(target) => (target, Entry::Jump),
             ExitKind::Call(target) => (target, Entry::Call),
             ExitKind::X87 => {
-                let stored = &self.local.slots.x87_environment[3];
-                let candidate = generation.with_low_half(stored.get());
-                if let Some(located) = candidate.and_then(|address| generation.locate(address)) {
-                    stored.set(located.address as u32);
-                }
+                self.correct_x87_environment(run.generation);
                 run.resume = site;
                 return None;
             }
+            ExitKind::Emulated => {
+                self.context.rip = self.local.slots.service_address.get();
+                run.resume = site;
+                return (!self.serve_emulated()).then_some((Outcome::Continue, false));
+            }
             ExitKind::Stale | ExitKind::Abort(_) => {
-                let located = point();
-                self.restore(&located);
+                let located = run.generation.locate(site, true).expect("the exit is at a point");
+                self.restore(&located.recovery);
                 match kind {
                     ExitKind::Abort(restart) => self.context.rip = restart,
-                    _ => engine().space().cache.discard(generation, located.fragment),
+                    _ => engine().space().discard(run.generation, located.fragment),
                 }
                 return Some((Outcome::Continue, false));
             }
-            ExitKind::Indirect(_) => unreachable!("an indirect branch has no stub"),
+            ExitKind::Indirect(..) => unreachable!("an indirect branch has no stub"),
         };
         self.complete_branch(target, entry);
-        if let Some(fault) = &mut run.fault {
-            fault.relocate(target);
-        }
         Some((Outcome::Arrived(Arrival { entry, exit: Some(number) }), true))
     }
 
-    fn arrive_indirectly(
-        &mut self,
-        entry: Entry,
-        generation: &Generation,
-        run: &mut Run,
-    ) -> (Outcome, bool) {
-        let target = self.context[TARGET];
-        self.complete_branch(target, entry);
-        if features::is_canonical(target) {
-            return (Outcome::Arrived(Arrival { entry, exit: None }), true);
-        }
-        // The processor blames the branch itself, which therefore did not run.
-        let (ExitKind::Indirect(stack_change), site) =
-            generation.exit(self.local.slots.branch.get())
+    fn arrive_indirectly(&mut self, entry: Entry, run: &mut Run) -> Ending {
+        let (ExitKind::Indirect(stack_change, version), site) =
+            run.generation.exit(self.local.slots.branch.get())
         else {
             unreachable!("each indirect branch notes its exit");
         };
-        self.restore(&generation.locate(site).expect("the exit is at a point"));
-        self.context[Rsp] = self.context[Rsp].wrapping_sub(stack_change as u64);
+        let address = self.context[TARGET].wrapping_sub(version.tag());
+        self.complete_branch(Target { address, version }, entry);
+        if features::is_canonical(address) {
+            return Some((Outcome::Arrived(Arrival { entry, exit: None }), true));
+        }
+        // The processor blames the branch itself, which therefore did not run.
+        if let Some(mut located) = run.generation.locate(site, true) {
+            located.recovery.borrowed = Borrowed::default();
+            self.restore(&located.recovery);
+            self.context[Rsp] = self.context[Rsp].wrapping_sub(stack_change as u64);
+        }
         run.fault = Some(Fault::protection());
-        (Outcome::Continue, false)
+        Some((Outcome::Continue, false))
     }
 
     /// Does what the prologue of an `entry` would have.
-    fn complete_branch(&mut self, target: u64, entry: Entry) {
+    fn complete_branch(&mut self, target: Target, entry: Entry) {
         if entry.is_call() {
             // The call has just written there. If another thread has unmapped it since, so be it.
             let _ = memory::write(self.context[Rsp], self.context[RETURN_ADDRESS]);
         }
-        self.reload(entry.spilled());
-        self.context.rip = target;
-    }
-
-    fn reload(&mut self, spilled: GprSet) {
-        for register in spilled.iter() {
-            self.context[register] = self.local.slots.spills[register as usize].get();
-        }
-    }
-
-    /// Makes the context and the counts exact for a point in a fragment.
-    fn restore(&mut self, Located { address, recovery, .. }: &Located) {
-        self.context.rip = match recovery.stage {
-            Stage::Returned => self.context[TARGET],
-            _ => *address,
-        };
-        if recovery.stage == Stage::FsBorrowed {
-            self.context.fs_base = self.local.slots.fs_base.get();
-        }
-        self.reload(recovery.spilled);
-        self.seat.adjust(recovery.overcounted, -1);
-        recovery.finished.iter().for_each(|&tally| self.seat.adjust(tally, 1));
-    }
-
-    /// The x87 unit remembers where its last instruction was, and the guest can ask it.
-    fn correct_x87_address(&mut self, generation: &Generation) {
-        if let Some(address) = self.context.vectors.x87_address()
-            && *address != self.checked_x87_address
-        {
-            *address = generation.locate(*address).map_or(*address, |located| located.address);
-            self.checked_x87_address = *address;
-        }
+        self.take_back(Borrowed { registers: entry.spilled(), flags: false });
+        (self.context.rip, self.version) = (target.address, target.version);
     }
 
     pub(super) fn serve(&mut self, service: Service) {
         let slots = &self.local.slots;
-        let (length, tally) = (slots.service_length.get(), slots.service_tally.get());
-        let traps = self.context.flags & flag::TRAP != 0;
-        let ran = match service {
-            Service::Syscall => self.system_call(length.into()),
-            Service::Syscall32 => self.system_call_32(length.into()),
-            Service::Emulate => match self.emulate(length as usize) {
-                Ok(()) => {
-                    if traps {
-                        self.raise(Fault::single_step(self.context.rip));
-                    }
-                    true
-                }
-                Err(fault) => {
-                    self.raise(fault);
-                    false
-                }
-            },
-        };
-        if !ran {
-            self.seat.adjust(tally, -1);
+        let (details, tally) =
+            (ServiceDetails::from(slots.service_details.get()), slots.service_tally.get());
+        let address = self.context.rip;
+        self.version = details.version;
+        if service == Service::Emulate {
+            let traps = self.context.flags & flag::TRAP != 0;
+            if self.serve_emulated() && traps {
+                self.raise(Fault::single_step(self.context.rip));
+            }
+            return;
         }
+        // A request to stop must not end up interrupting the call.
+        self.pause_if_stopped();
+        if self.context.rip != address
+            || !self.system_call(service == Service::Syscall32, details.length.into())
+        {
+            self.seat.adjust(tally, -1);
+            if details.is_observed && self.context.rip == address {
+                self.version = self.version.resumed();
+            }
+        }
+    }
+
+    /// Returns whether the instruction ran without a fault.
+    fn serve_emulated(&mut self) -> bool {
+        let slots = &self.local.slots;
+        let result = self.emulate(ServiceDetails::from(slots.service_details.get()).length.into());
+        result
+            .map_err(|fault| {
+                self.seat.adjust(slots.service_tally.get(), -1);
+                self.raise(*fault);
+            })
+            .is_ok()
     }
 }

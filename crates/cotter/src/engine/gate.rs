@@ -1,11 +1,12 @@
 //! Holding other threads back: out of host code for a fork, or wholly for an exit or exec.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Release, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicU32};
 
 use rustix::thread::futex;
 
-use super::{Seat, Thread, engine};
+use super::{Process, Seat, Thread};
 
 /// Closed while a thread forks, so that the child inherits no lock that is held.
 static FORK: Barrier = Barrier::new();
@@ -71,15 +72,49 @@ impl Barrier {
     }
 }
 
+impl Process {
+    /// Stops all threads but the one in `own`, unless another thread is stopping them already.
+    pub fn try_stop(self: &Arc<Self>, own: Option<&Seat>) -> bool {
+        if !self.stop.try_close() {
+            return false;
+        }
+        let mut others = Seat::all_of(self);
+        for round in 0u64.. {
+            others.retain(|seat| {
+                !own.is_some_and(|own| std::ptr::eq(*seat, own)) && !seat.phase.is(Doing::Nothing)
+            });
+            if others.is_empty() {
+                break;
+            }
+            if round % 64 == 0 {
+                let running = others.iter().filter(|seat| seat.phase.is(Doing::CachedCode));
+                running.for_each(|seat| crate::linux::signal::kick(seat.tid.load(SeqCst)));
+            }
+            std::thread::yield_now();
+            // A thread that forks waits for this one, and the others wait for the fork.
+            own.inspect(|seat| seat.phase.enter_host());
+        }
+        true
+    }
+
+    pub fn resume(&self) {
+        self.stop.open();
+    }
+}
+
 impl Thread {
     /// Waits here while another thread has stopped the process. The context must be exact.
-    pub fn pause_if_stopped(&mut self) {
+    /// Returns whether it waited, in which case the context may have been changed.
+    pub fn pause_if_stopped(&mut self) -> bool {
+        let is_stopped = self.process.stop.is_closed();
         while self.process.stop.is_closed() {
             self.release_cache();
             self.seat.phase.leave_host(Doing::Nothing);
             self.process.stop.wait();
             self.seat.phase.enter_host();
         }
+        std::hint::black_box(self);
+        is_stopped
     }
 
     /// Runs `call`, which may block but must not allocate or take a lock.
@@ -102,19 +137,8 @@ impl Thread {
 
     /// Returns once no other thread of the process can run guest code.
     pub fn stop_others(&mut self) {
-        while !self.process.stop.try_close() {
+        while !self.process.try_stop(Some(self.seat)) {
             self.pause_if_stopped();
-        }
-        for seat in Seat::all_of(&self.process) {
-            while !std::ptr::eq(seat, self.seat) && !seat.phase.is(Doing::Nothing) {
-                if seat.phase.is(Doing::CachedCode) {
-                    // With every link undone it soon leaves, and no signal need disturb it.
-                    engine().space().cache.flush();
-                }
-                std::thread::yield_now();
-                // A thread that forks waits for this one, and the others wait for the fork.
-                self.seat.phase.enter_host();
-            }
         }
     }
 
@@ -124,10 +148,6 @@ impl Thread {
         let failure = exec();
         self.seat.phase.enter_host();
         failure
-    }
-
-    pub fn resume_others(&self) {
-        self.process.stop.open();
     }
 
     /// Runs `fork` while no other thread is in host code.

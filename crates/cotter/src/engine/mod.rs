@@ -2,52 +2,55 @@
 
 mod cache;
 mod dispatch;
+mod escape;
 mod execute;
 mod gate;
+mod hooks;
+mod lifecycle;
 mod process;
+mod recover;
 pub mod regions;
 mod seat;
 mod space;
+pub mod standing;
 pub mod tallies;
 mod thread;
 mod translate;
 
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
+pub use hooks::{Hooks, as_tool};
+pub use lifecycle::flush_tool_output;
 pub use process::Process;
 pub use seat::Seat;
-pub use space::Space;
+pub use space::{Space, SpaceGuard, overlap};
 pub use thread::Thread;
 
-use crate::Tool;
 use crate::linux::handoff::Settings;
 
 static ENGINE: OnceLock<Engine> = OnceLock::new();
 
 /// All that the threads of one address space share.
 pub struct Engine {
-    pub tool: Box<dyn Tool>,
+    pub tool: &'static dyn Hooks,
     pub settings: Settings,
     space: Mutex<Space>,
 }
 
 impl Engine {
-    pub fn start(tool: Box<dyn Tool>, settings: Settings, space: Space) {
+    pub fn start(tool: &'static dyn Hooks, settings: Settings, space: Space) {
+        standing::check_tool(tool.tool_type());
         let engine = Self { tool, settings, space: Mutex::new(space) };
         assert!(ENGINE.set(engine).is_ok(), "a process runs one program");
     }
 
-    pub fn has_started() -> bool {
-        ENGINE.get().is_some()
-    }
-
-    pub fn space(&self) -> MutexGuard<'_, Space> {
-        lock(&self.space)
+    pub fn if_started() -> Option<&'static Self> {
+        ENGINE.get()
     }
 }
 
 pub fn engine() -> &'static Engine {
-    ENGINE.get().expect("the engine has started")
+    ENGINE.get().expect("the program has started")
 }
 
 /// A panic ends the process, so poisoning has no meaning here.

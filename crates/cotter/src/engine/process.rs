@@ -1,17 +1,15 @@
-//! What the threads of one guest process share, and how it ends.
+//! What the threads of one guest process share.
 
 use std::ffi::OsString;
 use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use super::gate::Barrier;
+use super::lock;
 use super::seat::Vacancies;
-use super::{Thread, engine, lock};
 use crate::linux::descriptors::Descriptors;
 use crate::linux::limits::Limits;
 use crate::linux::signal::Actions;
-use crate::linux::{output, sys};
-use crate::{Exit, Report};
 
 /// There is one in an address space, but for the children of `vfork` and the like.
 pub struct Process {
@@ -19,6 +17,10 @@ pub struct Process {
     pub program: OsString,
     /// Whether this is the process that the user started.
     pub is_first: bool,
+    /// Whether it lives in another process's address space, as the child of a `vfork` does.
+    pub is_lodger: bool,
+    /// The status that a thread of the tool's wants the process to exit with.
+    pub exit_request: OnceLock<u8>,
     pub actions: Arc<Actions>,
     pub descriptors: Descriptors,
     pub limits: Mutex<Limits>,
@@ -39,6 +41,8 @@ impl Process {
         Self {
             program,
             is_first: false,
+            is_lodger: false,
+            exit_request: OnceLock::new(),
             actions,
             descriptors,
             limits: Mutex::new(limits),
@@ -53,35 +57,11 @@ impl Process {
         Self { is_first, carried_counts, ..self }
     }
 
-    pub fn child(&self, actions: Arc<Actions>) -> Arc<Self> {
+    pub fn child(&self, actions: Arc<Actions>, is_lodger: bool) -> Arc<Self> {
         let limits = lock(&self.limits).clone();
-        Arc::new(Self::new(self.program.clone(), actions, self.descriptors.clone(), limits))
-    }
-}
-
-impl Thread {
-    /// Lets the tool write its report. The other threads must be stopped, and signals blocked.
-    pub fn report(&self, exit: Exit) {
-        let (engine, process) = (engine(), &self.process);
-        if !process.is_first && !engine.settings.follow {
-            return;
-        }
-        let _room = lock(&process.limits).lift();
-        let mut report = Report::new(engine.settings.format, exit, process.program.clone());
-        match engine.tool.finish(&mut report) {
-            Ok(()) => output::write(process, &engine.settings.output, report.bytes()),
-            Err(error) => crate::message::notice!("the tool could not finish: {error}"),
-        }
-    }
-
-    /// Stops the other threads and reports. The caller must then end the process.
-    pub fn wind_up(&mut self, exit: Exit) {
-        sys::block_all_signals();
-        self.stop_others();
-        self.report(exit);
-        if self.os.frees_own_seat {
-            self.seat.release();
-        }
-        self.leave_host_for_good();
+        Arc::new(Self {
+            is_lodger,
+            ..Self::new(self.program.clone(), actions, self.descriptors.clone(), limits)
+        })
     }
 }

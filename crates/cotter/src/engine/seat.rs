@@ -9,17 +9,20 @@ use cotter_x86::slots::TALLIES;
 use rustix::io::Errno;
 
 use super::gate::Phase;
-use super::{Engine, Process, Thread, lock, tallies};
+use super::{Process, Thread, lock, tallies};
 use crate::linux::host_tls::HostTls;
 use crate::linux::mapping::{Mapping, PAGE};
 use crate::linux::seccomp::Seccomp;
 use crate::x86::Local;
 
-const STACK_BYTES: u64 = 2 << 20;
-const SIGNAL_STACK_BYTES: u64 = 64 << 10;
+const STACK_BYTES: u64 = 4 << 20;
+/// Enough to read debug information for the backtrace of a crash.
+const SIGNAL_STACK_BYTES: u64 = 512 << 10;
 
 /// Every seat of this address space.
 static SEATS: Mutex<Vec<&'static Seat>> = Mutex::new(Vec::new());
+/// The process whose address space this is.
+static OWNER: Mutex<Option<Arc<Process>>> = Mutex::new(None);
 /// Those left by processes that shared the address space and have ended.
 static UNOWNED: Mutex<Vacancies> = Mutex::new(Vacancies(VecDeque::new()));
 
@@ -33,6 +36,8 @@ pub struct Seat {
     /// Set by its thread's last instructions.
     pub vacant: AtomicBool,
     pub seccomp: Seccomp,
+    /// The kernel's id of its thread.
+    pub tid: AtomicU64,
     /// A thread never unwinds, so the next to take the seat frees it.
     occupant: AtomicPtr<Thread>,
 }
@@ -72,6 +77,7 @@ impl Seat {
             phase: Phase::default(),
             vacant: AtomicBool::new(false),
             seccomp: Seccomp::default(),
+            tid: AtomicU64::new(0),
             occupant: AtomicPtr::default(),
         }));
         lock(&SEATS).push(seat);
@@ -91,8 +97,25 @@ impl Seat {
 
     /// The process that the calling thread works for, once there is one.
     pub fn current_process() -> Option<Arc<Process>> {
-        let local = Engine::has_started().then(Local::current)??;
-        lock(&local.seat.get()?.process).clone()
+        match Local::current().seat.get() {
+            Some(seat) => lock(&seat.process).clone(),
+            None => lock(&OWNER).clone(),
+        }
+    }
+
+    /// Makes `process` the one that the tool's own threads work for.
+    pub fn set_owner(process: &Arc<Process>) {
+        *lock(&OWNER) = Some(Arc::clone(process));
+    }
+
+    /// The thread that has the seat, or had it last.
+    ///
+    /// # Safety
+    /// That must be the calling thread, in the tool's code, or else one that is stopped.
+    #[allow(clippy::mut_from_ref)]
+    pub unsafe fn occupant(&self) -> Option<&'static mut Thread> {
+        // SAFETY: it is freed only once the seat is taken again, and the caller has it alone.
+        unsafe { self.occupant.load(Relaxed).as_mut() }
     }
 
     fn assign(&self, process: &Arc<Process>) {
@@ -101,9 +124,16 @@ impl Seat {
 
     /// Offers the seat, once vacant, to other processes in the address space: its own is ending.
     pub fn release(&'static self) {
-        *lock(&self.process) = None;
-        self.clear_tallies();
-        lock(&UNOWNED).add(self);
+        let owner = lock(&OWNER).clone().filter(|_| !super::engine().tool.spans_exec());
+        lock(&self.process).clone_from(&owner);
+        match owner {
+            // To this tool the process was a thread, so its counts are the owner's.
+            Some(owner) => lock(&owner.vacancies).add(self),
+            None => {
+                self.clear_tallies();
+                lock(&UNOWNED).add(self);
+            }
+        }
     }
 
     /// In the child of a fork, makes this the only seat, with nothing counted yet.
@@ -111,6 +141,7 @@ impl Seat {
         *lock(&SEATS) = vec![self];
         *lock(&UNOWNED) = Vacancies::default();
         self.assign(process);
+        Self::set_owner(process);
         self.clear_tallies();
     }
 

@@ -1,17 +1,20 @@
 //! The guest's address space, and the translations that must stay true to it.
 
-use std::ops::Range;
-use std::sync::MutexGuard;
+use std::ops::{Deref, DerefMut, Range};
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Mutex, MutexGuard};
 
+use cotter_x86::analysis::Compiler;
 use cotter_x86::rseq::Section;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::cache::Cache;
+use super::cache::{Cache, FragmentId, Generation};
 use super::regions::{FileId, Region, Regions};
 use super::translate::Scratch;
-use super::{Thread, engine};
+use super::{Engine, Thread, engine, lock};
+use crate::linux::handoff::Settings;
+use crate::linux::host_memory::HostMemory;
 
 /// Whether any restartable sequence has been found. Most programs have none.
 static HAS_SECTIONS: AtomicBool = AtomicBool::new(false);
@@ -31,7 +34,11 @@ pub struct Space {
     pub rseq_signatures: FxHashSet<u32>,
     pub(super) sections: Vec<Section>,
     pub(super) cache: Cache,
+    /// Translated code that has changed or gone, and that the tool is yet to be told of.
+    pub(super) changed_code: Vec<Range<u64>>,
     pub(super) scratch: Scratch,
+    pub(super) compiler: Compiler,
+    pub(super) host: HostMemory,
 }
 
 pub fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {
@@ -39,7 +46,7 @@ pub fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {
 }
 
 impl Space {
-    pub fn new(cache_size: usize) -> Self {
+    pub fn new(settings: &Settings) -> Self {
         Self {
             regions: Regions::default(),
             heap: 0..0,
@@ -48,7 +55,10 @@ impl Space {
             all_is_volatile: false,
             rseq_signatures: FxHashSet::from_iter([crate::linux::restartable::USUAL_SIGNATURE]),
             sections: Vec::new(),
-            cache: Cache::new(cache_size),
+            changed_code: Vec::new(),
+            cache: Cache::new(settings.cache_size),
+            compiler: Compiler::new(settings.inlines, settings.explains),
+            host: HostMemory::default(),
             scratch: Scratch::default(),
         }
     }
@@ -74,7 +84,9 @@ impl Space {
     pub fn forget_code(&mut self, range: Range<u64>) {
         if self.regions.within(range.clone()).any(|(_, region)| region.executable) {
             self.sections.retain(|section| !overlap(&section.code, &range));
-            self.cache.invalidate(range);
+            if self.cache.invalidate(range.clone()) {
+                self.changed_code.push(range);
+            }
         }
     }
 
@@ -82,6 +94,12 @@ impl Space {
         if !std::mem::replace(&mut self.all_is_volatile, true) {
             self.cache.flush();
         }
+    }
+
+    /// Drops a fragment that found its code changed.
+    pub(super) fn discard(&mut self, generation: &Generation, fragment: FragmentId) {
+        self.changed_code.push(generation.guest_code(fragment));
+        self.cache.discard(generation, fragment);
     }
 
     pub(super) fn add_section(&mut self, section: Section) {
@@ -109,9 +127,61 @@ impl Space {
     }
 }
 
+/// The lock on the address space. Letting go does what had to wait for it.
+pub struct SpaceGuard(Option<MutexGuard<'static, Space>>);
+
+/// Ranges that the tool wants translated afresh.
+static UNWANTED: Mutex<Vec<Range<u64>>> = Mutex::new(Vec::new());
+static HAS_UNWANTED: AtomicBool = AtomicBool::new(false);
+
+impl Engine {
+    pub fn space(&'static self) -> SpaceGuard {
+        SpaceGuard(Some(lock(&self.space)))
+    }
+
+    /// This never waits, since the tool may hold a lock that a translation is waiting for. If the
+    /// address space is locked, its holder does the work.
+    pub fn retranslate(&'static self, range: Range<u64>) {
+        lock(&UNWANTED).push(range);
+        HAS_UNWANTED.store(true, SeqCst);
+        drop(SpaceGuard(self.space.try_lock().ok()));
+    }
+}
+
+impl Drop for SpaceGuard {
+    fn drop(&mut self) {
+        while let Some(mut space) = self.0.take() {
+            if HAS_UNWANTED.load(SeqCst) && HAS_UNWANTED.swap(false, SeqCst) {
+                let unwanted = std::mem::take(&mut *lock(&UNWANTED));
+                unwanted.into_iter().for_each(|range| _ = space.cache.invalidate(range));
+            }
+            let changed = std::mem::take(&mut space.changed_code);
+            drop(space);
+            changed
+                .into_iter()
+                .for_each(|range| super::as_tool(|| engine().tool.code_changed(range)));
+            self.0 = HAS_UNWANTED.load(SeqCst).then(|| engine().space.try_lock().ok()).flatten();
+        }
+    }
+}
+
+impl Deref for SpaceGuard {
+    type Target = Space;
+
+    fn deref(&self) -> &Space {
+        self.0.as_ref().expect("it is locked")
+    }
+}
+
+impl DerefMut for SpaceGuard {
+    fn deref_mut(&mut self) -> &mut Space {
+        self.0.as_mut().expect("it is locked")
+    }
+}
+
 impl Thread {
     /// Locks the address space, with no cached code in `range`, which the guest wants for itself.
-    pub fn space_clear_of(&mut self, range: &Range<u64>) -> MutexGuard<'static, Space> {
+    pub fn space_clear_of(&mut self, range: &Range<u64>) -> SpaceGuard {
         self.release_cache();
         loop {
             let mut space = engine().space();

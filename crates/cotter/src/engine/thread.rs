@@ -2,19 +2,37 @@
 
 use std::sync::Arc;
 
+use cotter_x86::Gpr::Rsp;
+use cotter_x86::Version;
+
 use super::cache::Generation;
 use super::dispatch::Recent;
 use super::execute::Outcome;
 use super::{Process, Seat};
 use crate::linux::ThreadState;
-use crate::x86::{Context, Local};
+use crate::linux::memory;
+use crate::linux::signal::Fault;
+use crate::x86::{Local, Registers};
 
+/// Handlers nest no deeper than this in practice. Those that never return leave entries behind.
+const REMEMBERED_INTERRUPTIONS: usize = 32;
+
+/// The context comes first, so that a routine's pointer to it is one to the thread.
+#[repr(C)]
 pub struct Thread {
-    pub context: Context,
+    pub context: Registers,
     pub seat: &'static Seat,
     pub local: &'static Local,
     pub process: Arc<Process>,
     pub os: ThreadState,
+    /// Which translation of RIP runs next.
+    pub version: Version,
+    /// The tool has sent the thread elsewhere, so the rest of the trace must not run.
+    pub is_diverted: bool,
+    /// How many calls of the guest's functions the tool is in the middle of.
+    pub nesting: usize,
+    /// RIP, RSP and the version, for each signal that came in another version than the first.
+    interruptions: Vec<(u64, u64, Version)>,
     /// Keeps the code that the thread runs, or has just left, from being freed.
     pub(super) generation: Option<Arc<Generation>>,
     pub(super) recent: Recent,
@@ -22,24 +40,32 @@ pub struct Thread {
     pub(super) checked_x87_address: u64,
 }
 
+/// What a function that the tool has called returns to. No guest code is there.
+fn return_to_tool() -> u64 {
+    return_to_tool as *const () as u64
+}
+
 impl Thread {
     /// Prepares a thread in a seat that has just been taken.
     pub fn create(
         seat: &'static Seat,
         process: Arc<Process>,
-        context: Context,
+        context: Registers,
         os: ThreadState,
     ) -> &'static mut Self {
-        let (generation, recent, checked_x87_address) = (None, Recent::default(), 0);
         seat.occupy(|local| Self {
             context,
             seat,
             local,
             process,
             os,
-            generation,
-            recent,
-            checked_x87_address,
+            version: Version::default(),
+            is_diverted: false,
+            nesting: 0,
+            interruptions: Vec::new(),
+            generation: None,
+            recent: Recent::default(),
+            checked_x87_address: 0,
         })
     }
 
@@ -48,16 +74,20 @@ impl Thread {
     }
 
     pub fn run(&mut self) -> ! {
+        self.run_until(|_| false);
+        unreachable!("a thread ends in a system call");
+    }
+
+    fn run_until(&mut self, is_done: fn(&Self) -> bool) {
         let mut arrival = None;
-        loop {
-            self.pause_if_stopped();
-            if self.deliver_signals() {
+        while !is_done(self) {
+            if self.pause_if_stopped() | self.deliver_signals() {
                 arrival = None;
             }
             let outcome = match self.dispatch(arrival.take()) {
                 Ok(code) => self.execute(code),
                 Err(fault) => {
-                    self.fetch_failed(fault);
+                    self.fetch_failed(*fault);
                     continue;
                 }
             };
@@ -67,5 +97,52 @@ impl Thread {
                 Outcome::Service(service) => self.serve(service),
             }
         }
+    }
+
+    /// Runs the function at the RIP of `start`, whose stack must be ready for a call. Returns the
+    /// registers that it returns with, and leaves the thread's own as they were.
+    pub fn call_guest(&mut self, mut start: Registers, stack_arguments: &[u64]) -> Registers {
+        let words = [&[return_to_tool()], stack_arguments].concat();
+        start[Rsp] =
+            (start[Rsp].wrapping_sub(8 * stack_arguments.len() as u64) & !15).wrapping_sub(8);
+        if memory::write_bytes(start[Rsp], bytemuck::cast_slice(&words)).is_err() {
+            self.raise(Fault::write(start[Rsp]));
+        }
+        let slots = &self.local.slots;
+        let kept =
+            [&slots.target, &slots.condition, &slots.frame_home].map(|slot| (slot, slot.get()));
+        let outer = (
+            std::mem::replace(&mut self.context, start),
+            self.version,
+            self.is_diverted,
+            self.local.in_tool.replace(false),
+        );
+        self.version = Version::default();
+        self.nesting += 1;
+        self.run_until(|thread| thread.context.rip == return_to_tool());
+        self.nesting -= 1;
+        kept.into_iter().for_each(|(slot, value)| slot.set(value));
+        self.local.in_tool.set(outer.3);
+        (self.version, self.is_diverted) = (outer.1, outer.2);
+        std::mem::replace(&mut self.context, outer.0)
+    }
+
+    /// A handler is about to start.
+    pub fn note_interruption(&mut self) {
+        let version = std::mem::take(&mut self.version);
+        if version != Version::default() {
+            self.interruptions
+                .drain(..(self.interruptions.len() + 1).saturating_sub(REMEMBERED_INTERRUPTIONS));
+            self.interruptions.push((self.context.rip, self.context[Rsp], version));
+        }
+    }
+
+    /// A handler has returned.
+    pub fn resume_interrupted(&mut self) {
+        let here = (self.context.rip, self.context[Rsp]);
+        let position = self.interruptions.iter().rposition(|&(rip, rsp, _)| (rip, rsp) == here);
+        self.version = position
+            .and_then(|at| self.interruptions.drain(at..).next())
+            .map_or_else(Version::default, |it| it.2);
     }
 }

@@ -1,14 +1,14 @@
 //! From a guest address to a fragment: fetch, decode, instrument, lower and install.
 
+use cotter_x86::analysis::Plan;
 use cotter_x86::lower::{Body, Entry, Fragment};
 use cotter_x86::rseq::{self, Section};
 use cotter_x86::slots::Tally;
-use cotter_x86::{DecodeError, DecodedTrace, MAX_TRACE_BYTES};
+use cotter_x86::{DecodeError, DecodedTrace, MAX_TRACE_BYTES, Target};
 
 use super::space::overlap;
 use super::tallies::{Charge, TALLIES};
-use super::{Space, engine, lock};
-use crate::Trace;
+use super::{Space, as_tool, engine, lock, standing};
 use crate::api::Requests;
 use crate::linux::mapping::PAGE;
 use crate::linux::signal::Fault;
@@ -22,29 +22,36 @@ pub(super) struct Scratch {
     requests: Requests,
     charges: Vec<Charge>,
     instruction_tallies: Vec<Tally>,
-    block_tallies: Vec<Tally>,
+    segment_tallies: Vec<Tally>,
+    plan: Plan,
     fragment: Fragment,
+    /// The generation of the cache that the compiler's snippets were made for.
+    generation: u64,
 }
 
 impl Space {
-    /// Makes sure that the cache has the code at `address`, with a way in of kind `entry`. Returns
+    /// Makes sure that the cache has the code for `target`, with a way in of kind `entry`. Returns
     /// the cache addresses of the code itself and of that way in.
-    pub(super) fn provide(&mut self, address: u64, entry: Entry) -> Result<(u64, u64), Fault> {
+    pub(super) fn provide(
+        &mut self,
+        target: Target,
+        entry: Entry,
+    ) -> Result<(u64, u64), Box<Fault>> {
         loop {
             // Either step may fill the cache, and so lose what the other one made.
-            match self.cache.find(address, entry) {
+            match self.cache.find(target, entry) {
                 (Some(code), Some(way_in)) => return Ok((code, way_in)),
                 (Some(_), None) => {
-                    self.cache.install(address, entry, None, &mut self.scratch.fragment)
+                    self.cache.install(target, entry, None, &mut self.scratch.fragment)
                 }
-                (None, Some(_)) => self.translate(address, Entry::Jump)?,
-                (None, None) => self.translate(address, entry)?,
+                (None, Some(_)) => self.translate(target, Entry::Jump)?,
+                (None, None) => self.translate(target, entry)?,
             }
         }
     }
 
-    fn translate(&mut self, address: u64, entry: Entry) -> Result<(), Fault> {
-        self.decode(address)?;
+    fn translate(&mut self, target: Target, entry: Entry) -> Result<(), Box<Fault>> {
+        self.decode(target.address)?;
         let found: Vec<_> = rseq::stored_addresses(&self.scratch.trace)
             .filter(|&descriptor| self.regions.get(descriptor).is_some())
             .filter_map(|descriptor| {
@@ -56,7 +63,16 @@ impl Space {
 
         let scratch = &mut self.scratch;
         scratch.requests.clear();
-        engine().tool.trace(&Trace::new(&scratch.trace, &scratch.requests));
+        standing::copy_within(scratch.trace.range(), &mut scratch.requests);
+        as_tool(|| engine().tool.trace(&scratch.trace, target.version, &scratch.requests));
+        if std::mem::replace(&mut scratch.generation, self.cache.generations())
+            != self.cache.generations()
+        {
+            self.compiler.forget_snippets();
+        }
+        let edits = scratch.requests.edits.get_mut().iter();
+        scratch.plan.make(&scratch.trace, target.version, edits, &mut self.compiler, &self.host);
+        self.compiler.take_explanations().iter().for_each(crate::explain::print);
         scratch.assign_tallies();
 
         let range = scratch.trace.range();
@@ -65,18 +81,18 @@ impl Space {
         let body = Body {
             trace: &scratch.trace,
             instruction_tallies: &scratch.instruction_tallies,
-            block_tallies: &scratch.block_tallies,
+            plan: &scratch.plan,
+            segment_tallies: &scratch.segment_tallies,
             is_volatile: self.all_is_volatile
                 || self.regions.within(range).any(|(_, it)| it.is_volatile()),
-            splits_repeats: scratch.requests.splits_repeats.get(),
             sections: &sections,
         };
-        self.cache.install(address, entry, Some(body), &mut scratch.fragment);
+        self.cache.install(target, entry, Some(body), &mut scratch.fragment);
         Ok(())
     }
 
     /// Decodes from a copy, so that the trace is of one moment even if the code is changing.
-    fn decode(&mut self, address: u64) -> Result<(), Fault> {
+    fn decode(&mut self, address: u64) -> Result<(), Box<Fault>> {
         let limit = self
             .regions
             .run_end(address..address.saturating_add(MAX_TRACE_BYTES as u64), |it| it.executable);
@@ -92,9 +108,9 @@ impl Space {
         }
         match self.scratch.trace.decode(address, &code[..(end - address) as usize], *VENDOR) {
             Ok(()) => Ok(()),
-            Err(DecodeError::Invalid) => Err(Fault::undecodable(address)),
-            Err(DecodeError::Truncated) if end < limit => Err(Fault::past_end_of_file(end)),
-            Err(DecodeError::Truncated) => Err(Fault::fetch(end)),
+            Err(DecodeError::Invalid) => Err(Fault::undecodable(address).into()),
+            Err(DecodeError::Truncated) if end < limit => Err(Fault::past_end_of_file(end).into()),
+            Err(DecodeError::Truncated) => Err(Fault::fetch(end).into()),
         }
     }
 }
@@ -104,20 +120,25 @@ impl Scratch {
         let instructions = self.trace.instructions();
         self.instruction_tallies.clear();
         self.instruction_tallies.resize(instructions.len(), 0);
-        self.block_tallies.clear();
-        self.block_tallies.resize(self.trace.blocks().len(), 0);
+        self.segment_tallies.clear();
+        self.segment_tallies.resize(self.plan.segments().len(), 0);
         let additions = self.requests.additions.get_mut();
         if additions.is_empty() {
             return;
         }
         let mut tallies = lock(&TALLIES);
         additions.sort_by_key(|&(instruction, _)| instruction);
+        let mut remaining = instructions.iter().zip(&mut self.instruction_tallies).peekable();
         for group in additions.chunk_by(|a, b| a.0 == b.0) {
+            while remaining.next_if(|it| it.0.address() < group[0].0).is_some() {}
+            let Some((_, tally)) = remaining.next_if(|it| it.0.address() == group[0].0) else {
+                continue;
+            };
             self.charges.clear();
             self.charges.extend(group.iter().map(|&(_, charge)| charge));
-            self.instruction_tallies[group[0].0] = tallies.for_instruction(&self.charges);
+            *tally = tallies.for_instruction(&self.charges);
         }
-        for (block, tally) in self.trace.blocks().iter().zip(&mut self.block_tallies) {
+        for (block, tally) in self.plan.segments().iter().zip(&mut self.segment_tallies) {
             let address = instructions[block.start].address();
             *tally = tallies.for_block(&self.instruction_tallies[block.clone()], address);
         }

@@ -13,13 +13,15 @@ use rustix::process::{Resource, getrlimit};
 const FIRST_HOME: RawFd = 1024;
 /// How close the guest's descriptors may come.
 const MARGIN: RawFd = 16;
-const ROLES: usize = 4;
+const ROLES: usize = 5;
 const NONE: RawFd = -1;
 
 #[derive(Clone, Copy)]
 pub enum Role {
     /// The stderr that the first process was started with.
     Stderr,
+    /// Likewise the stdout, for a tool that prints.
+    Stdout,
     /// The `cotter` command or the tool's binary, for each `exec`.
     Host,
     /// The guest's executable, which stands in for `/proc/self/exe`.
@@ -80,7 +82,7 @@ impl Descriptors {
     }
 
     pub fn is_reserved(&self, fd: RawFd) -> bool {
-        self.numbers().any(|own| own == fd)
+        self.numbers().any(|own| own == fd) || super::tool_descriptors::contains(fd)
     }
 
     /// Whether the guest's using `fd` means that it may soon want one of these.

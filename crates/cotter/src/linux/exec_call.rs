@@ -34,8 +34,8 @@ impl ExecCall {
         let [arguments, environment] = self.arrays.each_ref().map(|array| array.0.as_ptr() as u64);
         let call =
             [self.folder as u64, self.path.as_ptr() as u64, arguments, environment, self.flags];
-        // SAFETY: the kernel checks the pointers, and returns only if nothing has changed.
         move || {
+            // SAFETY: the kernel checks the pointers, and returns only if nothing has changed.
             unsafe { sys::call(libc::SYS_execveat, &call) }.expect_err("a successful exec is gone")
         }
     }

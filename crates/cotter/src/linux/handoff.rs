@@ -28,10 +28,18 @@ const VARIABLE: &str = "COTTER_HANDOFF";
 pub struct Settings {
     pub cache_size: usize,
     pub follow: bool,
+    pub inlines: bool,
+    pub explains: bool,
     pub format: Format,
     pub output: Output,
     pub host_arguments: Vec<CString>,
     pub host_environment: Vec<CString>,
+}
+
+impl Settings {
+    pub fn with_host_arguments(&self, host_arguments: Vec<CString>) -> Self {
+        Self { host_arguments, ..self.clone() }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -46,6 +54,8 @@ pub struct Handoff {
     pub signal_mask: SignalSet,
     pub is_first: bool,
     pub counts: Vec<u64>,
+    /// What the tool saved, if it spans `exec` and there has been one.
+    pub saved: Option<Vec<u8>>,
 }
 
 impl Handoff {
@@ -83,16 +93,9 @@ impl Handoff {
 
 /// Whether a new host would find its libraries, which it might not after a `chroot`.
 pub fn host_can_start() -> bool {
-    extern "C" fn is_missing(
-        info: *mut libc::dl_phdr_info,
-        _: usize,
-        _: *mut std::ffi::c_void,
-    ) -> i32 {
-        // SAFETY: the loader passes a valid record with a valid name.
-        let name = unsafe { CStr::from_ptr((*info).dlpi_name) };
-        let is_file = name.to_bytes().starts_with(b"/");
-        (is_file && rustix::fs::access(name, rustix::fs::Access::READ_OK).is_err()).into()
-    }
-    // SAFETY: the callback ignores its data.
-    unsafe { libc::dl_iterate_phdr(Some(is_missing), std::ptr::null_mut()) == 0 }
+    let is_missing = |name: &CStr| {
+        name.to_bytes().starts_with(b"/")
+            && rustix::fs::access(name, rustix::fs::Access::READ_OK).is_err()
+    };
+    super::host_memory::find_in_images(|image| is_missing(image.name).then_some(())).is_none()
 }

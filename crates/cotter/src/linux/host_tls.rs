@@ -14,9 +14,6 @@ use rustix::thread::futex;
 
 use super::sys;
 
-/// The signal that glibc takes for itself when it first creates a thread.
-const SIGSETXID: i32 = 33;
-
 #[derive(Clone, Copy, Default)]
 pub struct HostTls {
     pub fs_base: u64,
@@ -60,15 +57,12 @@ impl HostTls {
         let mut donation = Donation { tls: Self::default(), running: AtomicU32::new(1) };
         let donation = &raw mut donation;
         let (mut attributes, mut thread) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-        let action = sys::swap_action(SIGSETXID, None);
         // SAFETY: the attributes are initialised first, and the stack and donation outlive the donor.
         let error = unsafe {
             libc::pthread_attr_init(attributes.as_mut_ptr());
             libc::pthread_attr_setstack(attributes.as_mut_ptr(), stack.start as _, stack.count());
             libc::pthread_create(thread.as_mut_ptr(), attributes.as_ptr(), donate, donation.cast())
         };
-        sys::block_all_signals();
-        sys::swap_action(SIGSETXID, Some(&action));
         if error != 0 {
             return Err(Errno::from_raw_os_error(error));
         }

@@ -28,6 +28,9 @@ extern "C" fn capture(count: c_int, arguments: *const *const c_char) {
         closed: [0, 1, 2].map(|fd| rustix::io::fcntl_getfd(descriptors::borrow(fd)).is_err()),
         environment: arguments.wrapping_add(count as usize + 1) as usize,
     });
+    // The tool's `main` may open files and start threads before it starts the engine.
+    crate::x86::Local::install_spare();
+    super::libc_gate::install();
 }
 
 pub fn get() -> &'static Inherited {

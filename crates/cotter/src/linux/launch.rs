@@ -16,9 +16,10 @@ use super::limits::Limits;
 use super::loader::{Command, Program, Refusal};
 use super::output::Output;
 use super::{inherited, mapping, start, sys};
+use crate::engine::Hooks;
 use crate::message::{FAILURE, notice};
 use crate::x86::features;
-use crate::{Options, ReportOptions, Tool};
+use crate::{Options, ReportOptions};
 
 /// What `execvp` searches when there is no `PATH`.
 const DEFAULT_PATH: &str = "/bin:/usr/bin";
@@ -92,11 +93,13 @@ fn host_arguments(command: &[OsString]) -> Vec<CString> {
     all.into_iter().take(kept).map(c_string).collect()
 }
 
-fn keep_descriptors(output: Option<&Path>) -> Result<(Descriptors, Output), Failure> {
+fn keep_descriptors(output: Option<&Path>, prints: bool) -> Result<(Descriptors, Output), Failure> {
     let kept = Descriptors::default();
     let failure = |error| format!("cannot keep a descriptor for itself: {}", sys::describe(error));
-    if !inherited::get().closed[2] {
-        kept.keep(Role::Stderr, descriptors::borrow(2)).map_err(failure)?;
+    for (role, fd, is_wanted) in [(Role::Stderr, 2, true), (Role::Stdout, 1, prints)] {
+        if is_wanted && !inherited::get().closed[fd as usize] {
+            kept.keep(role, descriptors::borrow(fd)).map_err(failure)?;
+        }
     }
     let host = rustix::fs::open("/proc/self/exe", OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
     let host =
@@ -113,7 +116,11 @@ fn exec_natively(Command { path, arguments, environment, .. }: Command) -> Refus
     ExecCall::new(libc::AT_FDCWD, path, arguments, environment, 0).prepared()().into()
 }
 
-fn first_handoff(options: &Options, report: &ReportOptions) -> Result<Handoff, Failure> {
+fn first_handoff(
+    options: &Options,
+    report: &ReportOptions,
+    prints: bool,
+) -> Result<Handoff, Failure> {
     let name = &options.command[0];
     let mut host_environment = inherited::get().environment();
     let environment = guest_environment(host_environment.clone(), &options.env);
@@ -130,13 +137,15 @@ fn first_handoff(options: &Options, report: &ReportOptions) -> Result<Handoff, F
     };
     let mut limits = Limits::inherited();
     let room = limits.lift();
-    let (descriptors, output) = keep_descriptors(report.output.as_deref())?;
+    let (descriptors, output) = keep_descriptors(report.output.as_deref(), prints)?;
     drop(room);
     host_environment.retain(|entry| !steers_loader(entry));
     Ok(Handoff {
         settings: Settings {
             cache_size: options.cache_size,
             follow: !options.no_follow,
+            inlines: !options.no_inline,
+            explains: options.explain,
             format: report.format,
             output,
             host_arguments: host_arguments(&options.command),
@@ -150,12 +159,13 @@ fn first_handoff(options: &Options, report: &ReportOptions) -> Result<Handoff, F
         signal_mask: sys::block_all_signals(),
         is_first: true,
         counts: Vec::new(),
+        saved: None,
     })
 }
 
 /// Runs the program, and returns only if it cannot.
 pub fn launch(
-    tool: Box<dyn Tool>,
+    tool: &'static dyn Hooks,
     options: &Options,
     report: &ReportOptions,
 ) -> Result<Infallible, Failure> {
@@ -166,7 +176,7 @@ pub fn launch(
     if let Some(handoff) = Handoff::receive() {
         return start::start(tool, handoff?);
     }
-    let mut handoff = first_handoff(options, report)?;
+    let mut handoff = first_handoff(options, report, tool.prints())?;
     if !inherited::get().environment().iter().any(steers_loader) {
         return start::start(tool, handoff);
     }

@@ -30,6 +30,17 @@ pub fn guest_program_address() -> u64 {
     anchor() - GUEST_HEAP_ROOM
 }
 
+fn host_hint(size: u64) -> u64 {
+    static USED: AtomicU64 = AtomicU64::new(0);
+    anchor() + HOST_HEAP_ROOM + USED.fetch_add(size, Relaxed) % HOST_MAPPING_ROOM
+}
+
+/// Whether `address` is in the host's program, heap or mappings. Its libraries lie among the guest's.
+pub fn is_hosts(address: u64) -> bool {
+    const LARGEST_PROGRAM: u64 = 1 << 28;
+    (anchor() - LARGEST_PROGRAM..anchor() + HOST_HEAP_ROOM + HOST_MAPPING_ROOM).contains(&address)
+}
+
 pub fn confine_host_heap() {
     for (parameter, value) in [
         (libc::M_MMAP_MAX, 0),
@@ -59,12 +70,9 @@ impl Mapping {
     }
 
     pub fn for_host(size: usize, alignment: usize) -> Result<Self, Errno> {
-        static USED: AtomicU64 = AtomicU64::new(0);
         let (size, alignment) = ((size as u64).next_multiple_of(PAGE), alignment as u64);
         let padded = size + alignment - PAGE;
-        let offset = USED.fetch_add(padded, Relaxed) % HOST_MAPPING_ROOM;
-        let whole =
-            std::mem::ManuallyDrop::new(Self::near(anchor() + HOST_HEAP_ROOM + offset, padded)?);
+        let whole = std::mem::ManuallyDrop::new(Self::near(host_hint(padded), padded)?);
         let start = whole.start().next_multiple_of(alignment);
         drop((Self(whole.start()..start), Self(start + size..whole.0.end)));
         Ok(Self(start..start + size))
@@ -73,7 +81,7 @@ impl Mapping {
     /// Writable and executable memory, at exactly `address` if one is given.
     pub fn executable(address: Option<u64>, size: u64) -> Result<Self, Errno> {
         let flags = if address.is_some() { MapFlags::FIXED_NOREPLACE } else { MapFlags::empty() };
-        Self::new(address.unwrap_or(anchor() - HOST_HEAP_ROOM), size, ProtFlags::EXEC, flags)
+        Self::new(address.unwrap_or_else(|| host_hint(size)), size, ProtFlags::EXEC, flags)
     }
 
     pub fn start(&self) -> u64 {
@@ -119,6 +127,31 @@ impl Mapping {
         unsafe {
             std::slice::from_raw_parts_mut(self.start() as *mut u64, self.range().count() / 8)
         }
+    }
+}
+
+/// A file's contents, mapped among the host's own.
+pub struct FileView {
+    memory: Mapping,
+    length: usize,
+}
+
+impl FileView {
+    pub fn of(file: std::os::fd::BorrowedFd) -> Result<Self, Errno> {
+        let length = rustix::fs::fstat(file)?.st_size as usize;
+        let size = (length as u64).next_multiple_of(PAGE);
+        // SAFETY: the address is only a hint.
+        let start = unsafe {
+            mm::mmap(host_hint(size) as _, length, ProtFlags::READ, MapFlags::PRIVATE, file, 0)
+        }? as u64;
+        Ok(Self { memory: Mapping(start..start + size), length })
+    }
+}
+
+impl AsRef<[u8]> for FileView {
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: the file is mapped. Changing it in place would break the guest as well.
+        unsafe { std::slice::from_raw_parts(self.memory.start() as *const u8, self.length) }
     }
 }
 

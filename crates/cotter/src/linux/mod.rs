@@ -3,9 +3,12 @@
 pub mod descriptors;
 mod exec_call;
 pub mod handoff;
+pub mod host_memory;
 pub mod host_tls;
+pub mod images;
 mod inherited;
 pub mod launch;
+mod libc_gate;
 pub mod limits;
 mod loader;
 pub mod mapping;
@@ -17,6 +20,7 @@ pub mod signal;
 mod start;
 pub mod sys;
 mod syscall;
+mod tool_descriptors;
 
 /// What the kernel would keep for a guest thread, if the engine did not need the real thing.
 pub struct ThreadState {

@@ -11,16 +11,15 @@ use super::launch::Failure;
 use super::loader::{Command, Executable, Image, Refusal};
 use super::signal::{Actions, ThreadSignals};
 use super::{ThreadState, host_tls, inherited, sys};
-use crate::Tool;
-use crate::engine::{Engine, Process, Seat, Space, Thread, engine};
+use crate::engine::{Engine, Hooks, Process, Seat, Space, Thread, engine};
 use crate::message::fatal;
-use crate::x86::{Context, switch, vector};
+use crate::x86::{Registers, switch, vector};
 
 /// Signals are blocked, and stay so until the guest's first instruction.
-pub fn start(tool: Box<dyn Tool>, handoff: Handoff) -> Result<Infallible, Failure> {
+pub fn start(tool: &'static dyn Hooks, handoff: Handoff) -> Result<Infallible, Failure> {
     let Handoff { settings, command, descriptors, mut limits, .. } = handoff;
     let name = OsStr::from_bytes(command.path.as_bytes()).to_owned();
-    let mut space = Space::new(settings.cache_size);
+    let mut space = Space::new(&settings);
 
     limits.take_effect();
     let room = limits.lift();
@@ -43,26 +42,42 @@ pub fn start(tool: Box<dyn Tool>, handoff: Handoff) -> Result<Infallible, Failur
     seat.seccomp.set(handoff.seccomp);
     host_tls::release_kernel_registrations();
     crate::api::freeze_lasting_counters();
+    Seat::set_owner(&process);
     Engine::start(tool, settings, space);
-    std::panic::set_hook(Box::new(|panic| fatal!("{panic}")));
+    std::panic::set_hook(Box::new(crate::blame::panicked));
 
     let os = ThreadState::new(ThreadSignals::new(handoff.signal_mask));
-    let thread = Thread::create(seat, process, Context::at_entry(image.entry, 0), os);
+    let thread =
+        Thread::create(seat, process, Registers { rip: image.entry, ..Registers::default() }, os);
     // SAFETY: the seat is new, so its stack is free.
     unsafe {
-        switch::move_to_stack(seat.stack_top(), move |used| begin(thread, &image, command, used))
+        switch::move_to_stack(seat.stack_top(), move |used| {
+            begin(thread, &image, command, handoff.saved, used)
+        })
     }
 }
 
 /// The guest takes over the real stack, below `used`, so that it grows and shows as natively.
-fn begin(thread: &mut Thread, image: &Image, command: Command, used: u64) -> ! {
+fn begin(
+    thread: &mut Thread,
+    image: &Image,
+    command: Command,
+    saved: Option<Vec<u8>>,
+    used: u64,
+) -> ! {
+    thread.take_number();
     thread.attach();
     // Building the stack may overflow it, and the engine must be able to catch that.
     sys::set_signal_mask(super::signal::SignalSet::ASYNCHRONOUS);
-    match image.build_stack(command, used, &mut engine().space()) {
+    let stack = image.build_stack(command, used, &mut engine().space());
+    match stack {
         Ok(stack_pointer) => thread.context[cotter_x86::Gpr::Rsp] = stack_pointer,
         Err(_) => fatal!("the program's arguments do not fit on its stack"),
     }
+    saved.inspect(|saved| thread.tell_tool(|tool, _| tool.restore(saved)));
+    thread.announce_images(|_| true);
+    thread.tell_tool(|tool, _| tool.program_start());
+    thread.start_for_tool();
     thread.run()
 }
 
@@ -72,6 +87,8 @@ impl Thread {
         self.local.install();
         sys::set_signal_stack(self.seat.signal_stack());
         self.local.caught.clear();
+        self.local.in_tool.set(false);
+        self.seat.tid.store(sys::tid(), std::sync::atomic::Ordering::Release);
         self.set_rseq_area(None);
         self.enter_host();
     }

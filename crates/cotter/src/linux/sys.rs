@@ -75,7 +75,20 @@ pub fn set_signal_stack(memory: Range<u64>) {
 
 /// Queues a signal for the calling thread.
 pub fn queue_for_self(info: &SigInfo) {
-    let arguments = [pid(), tid(), info.signal as u64, address_of(info)];
+    queue_for_thread(tid(), info);
+}
+
+/// Only the first thread may keep the sender's details.
+pub fn send_to_process(info: &SigInfo) {
+    // SAFETY: the pointer is valid.
+    let _ = unsafe {
+        call(libc::SYS_rt_sigqueueinfo, &[pid(), info.signal as u64, address_of(info)])
+            .or_else(|_| call(libc::SYS_kill, &[pid(), info.signal as u64]))
+    };
+}
+
+pub fn queue_for_thread(tid: u64, info: &SigInfo) {
+    let arguments = [pid(), tid, info.signal as u64, address_of(info)];
     // SAFETY: the pointer is valid. It fails only where the sender would have found a full queue.
     let _ = unsafe { call(libc::SYS_rt_tgsigqueueinfo, &arguments) };
 }

@@ -13,31 +13,32 @@ const USER_CODE_32: u64 = 0x23;
 const USER_DATA: u64 = 0x2b;
 const USER_CODE_64: u64 = 0x33;
 
-fn read(address: u64, size: usize) -> Result<u64, Fault> {
+fn read(address: u64, size: usize) -> Result<u64, Box<Fault>> {
     let mut bytes = [0; 8];
     memory::read_bytes(address, &mut bytes[..size]).map_err(|_| Fault::read(address))?;
     Ok(u64::from_le_bytes(bytes))
 }
 
-fn write(address: u64, size: usize, value: u64) -> Result<(), Fault> {
-    memory::write_bytes(address, &value.to_le_bytes()[..size]).map_err(|_| Fault::write(address))
+fn write(address: u64, size: usize, value: u64) -> Result<(), Box<Fault>> {
+    memory::write_bytes(address, &value.to_le_bytes()[..size])
+        .map_err(|_| Fault::write(address).into())
 }
 
 impl Thread {
     /// Runs the instruction of `length` bytes at RIP. A fault leaves the registers as they were.
-    pub(crate) fn emulate(&mut self, length: usize) -> Result<(), Fault> {
+    pub(crate) fn emulate(&mut self, length: usize) -> Result<(), Box<Fault>> {
         let address = self.context.rip;
         let code = &mut [0; 15][..length];
         memory::read_code(address, code).map_err(|_| Fault::fetch(address))?;
         let mut trace = DecodedTrace::default();
         trace.decode(address, code, *VENDOR).map_err(|_| Fault::illegal(address))?;
-        let gs_base = &self.local.slots.gs_base;
         let (context, instruction) = (&mut self.context, trace.instructions()[0]);
         let stack = context[Rsp];
         let stacked =
             |index: usize, size: usize| read(stack.wrapping_add((index * size) as u64), size);
         // If the code has changed since its translation, it now runs afresh.
-        let Some(work) = instruction.emulated(&context.gprs, context.fs_base, gs_base.get()) else {
+        let Some(work) = instruction.emulated(&context.gprs, context.fs_base, context.gs_base)
+        else {
             return Ok(());
         };
         let mut next = instruction.end();
@@ -49,10 +50,10 @@ impl Thread {
                 [context[Rax], context[Rbx], context[Rcx], context[Rdx]] = result.map(u64::from);
             }
             Emulated::ReadGsBase { to, size } => {
-                context[to] = gs_base.get() & u64::MAX >> (64 - 8 * size)
+                context[to] = context.gs_base & u64::MAX >> (64 - 8 * size)
             }
-            Emulated::WriteGsBase(base) if features::is_canonical(base) => gs_base.set(base),
-            Emulated::WriteGsBase(_) => return Err(Fault::protection()),
+            Emulated::WriteGsBase(base) if features::is_canonical(base) => context.gs_base = base,
+            Emulated::WriteGsBase(_) => return Err(Fault::protection().into()),
             Emulated::LoadGs { selector, popped } => {
                 let selector = match selector {
                     Source::Value(value) => value & 0xffff,
@@ -65,7 +66,7 @@ impl Thread {
                         "the program loads a segment of its own into GS at {address:#x}, which is not supported"
                     );
                 }
-                gs_base.set(0);
+                context.gs_base = 0;
                 context[Rsp] += popped as u64;
             }
             Emulated::FarBranch { pointer, size, is_call } => {
@@ -86,24 +87,24 @@ impl Thread {
                 next = far_target(address, stacked(0, size)?, stacked(1, size)?)?;
                 let (flags, new_stack) = (stacked(2, size)?, stacked(3, size)?);
                 if stacked(4, size)? & 0xffff != USER_DATA {
-                    return Err(Fault::protection());
+                    return Err(Fault::protection().into());
                 }
-                context.set_editable_flags(flags);
+                context.set_flags(flags);
                 context[Rsp] = new_stack;
             }
-            Emulated::Unsupported => return Err(Fault::illegal(address)),
+            Emulated::Unsupported => return Err(Fault::illegal(address).into()),
         }
         context.rip = next;
         Ok(())
     }
 }
 
-fn far_target(from: u64, offset: u64, selector: u64) -> Result<u64, Fault> {
+fn far_target(from: u64, offset: u64, selector: u64) -> Result<u64, Box<Fault>> {
     match selector & 0xffff | 3 {
         USER_CODE_64 if features::is_canonical(offset) => Ok(offset),
         USER_CODE_32 => {
             fatal!("the program switches to 32-bit code at {from:#x}, which is not supported")
         }
-        _ => Err(Fault::protection()),
+        _ => Err(Fault::protection().into()),
     }
 }

@@ -27,8 +27,6 @@ pub fn missing() -> Option<&'static str> {
         Some("the FSGSBASE instructions, and Linux 5.9 or later to enable them")
     } else if cpuid(1, 0)[2] & (1 << 20 | 1 << 27) != 1 << 20 | 1 << 27 {
         Some("a processor with SSE4.2 and XSAVE")
-    } else if cpuid(0xd, 1)[0] & 1 == 0 {
-        Some("a processor with XSAVEOPT")
     } else {
         None
     }

@@ -3,10 +3,11 @@
 use std::arch::global_asm;
 
 use super::switch::label;
+use super::vector::VectorState;
 
 global_asm!(
     r#"
-    .irp name, cotter_copy, cotter_load_vectors, cotter_guard_failed
+    .irp name, cotter_copy, cotter_vectors_from_image, cotter_vectors_to_image, cotter_guard_failed
         .globl \name
         .hidden \name
     .endr
@@ -16,31 +17,40 @@ cotter_copy:
     rep movsb
     mov eax, 1
     ret
-cotter_load_vectors:
-    mov r8, rdx
-    mov eax, esi
+cotter_vectors_from_image:
+    mov eax, edx
     xor edx, edx
-    xrstor64 [rdi]
-    mov eax, ecx
-    xsave64 [r8]
-    ldmxcsr [rip + {mxcsr}]
+    xrstor64 [rsi]
+    call cotter_save_vectors
     mov eax, 1
     ret
 cotter_guard_failed:
     xor eax, eax
     ret
+cotter_vectors_to_image:
+    mov r8d, edx
+    call cotter_restore_vectors
+    mov eax, r8d
+    xor edx, edx
+    xsave64 [rsi]
+    jmp cotter_save_vectors
     "#,
-    mxcsr = sym super::vector::DEFAULT_MXCSR,
 );
 
 unsafe extern "sysv64" {
     /// Returns whether every byte was copied.
     #[link_name = "cotter_copy"]
     pub fn copy(to: *mut u8, from: *const u8, length: usize) -> bool;
-    /// Passes vector state through the processor: loads the components `loaded` of the image at
-    /// `from`, and saves the components `saved` at `to`. Returns whether the image was valid.
-    #[link_name = "cotter_load_vectors"]
-    pub(super) fn transfer_vectors(from: *const u8, loaded: u32, to: *mut u8, saved: u32) -> bool;
+    /// Loads `components` of an XSAVE image, by way of the processor. Returns whether it was valid.
+    #[link_name = "cotter_vectors_from_image"]
+    pub(super) fn vectors_from_image(
+        state: &mut VectorState,
+        image: *const u8,
+        components: u32,
+    ) -> bool;
+    /// The other way round, which cannot fail.
+    #[link_name = "cotter_vectors_to_image"]
+    pub(super) fn vectors_to_image(state: &mut VectorState, image: *mut u8, components: u32);
     fn cotter_guard_failed();
 }
 

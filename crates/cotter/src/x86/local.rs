@@ -7,7 +7,6 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use cotter_x86::slots::{RETURN_ENTRIES, RETURNS, Slots};
 
-use super::Context;
 use super::lookup::Lookups;
 use crate::engine::Seat;
 use crate::linux::signal::Caught;
@@ -17,11 +16,12 @@ use crate::linux::signal::Caught;
 #[repr(C)]
 pub struct Local {
     pub slots: Slots,
-    pub(super) this: Cell<*const Local>,
     pub seat: Cell<Option<&'static Seat>>,
-    pub host_fs_base: Cell<u64>,
     pub(super) host_stack: Cell<u64>,
-    pub(super) context: Cell<*mut Context>,
+    /// The stack pointer to return with from the tool's routine.
+    pub(super) way_back: Cell<u64>,
+    /// Whether the tool's code is running, for the blame if it crashes.
+    pub in_tool: Cell<bool>,
     /// The cache address to enter at.
     pub(super) target: Cell<u64>,
     pub(super) lookups: Cell<*const Lookups>,
@@ -54,7 +54,8 @@ impl Local {
     pub unsafe fn at(address: u64) -> &'static Self {
         // SAFETY: the caller vouches for the memory.
         let local = unsafe { &*(address as *const Self) };
-        local.this.set(local);
+        local.slots.this.set(address);
+        local.slots.mxcsr[1].set(super::vector::DEFAULT_MXCSR);
         local
     }
 
@@ -62,22 +63,37 @@ impl Local {
     pub fn install(&'static self) {
         // SAFETY: the host has no other use for GS.
         unsafe { asm!("wrgsbase {}", in(reg) self, options(nostack, preserves_flags)) };
-        self.host_fs_base.set(fs_base());
+        self.slots.host_fs_base.set(fs_base());
     }
 
-    /// The running thread's, if it has one. The engine must have checked for FSGSBASE.
-    pub fn current() -> Option<&'static Self> {
-        let base: *const Self;
-        // SAFETY: only `install` sets the GS base.
-        unsafe {
-            asm!("rdgsbase {}", out(reg) base, options(nomem, nostack, preserves_flags));
-            base.as_ref()
+    /// Gives a thread that runs no guest code slots of its own, for the tool's registers.
+    pub fn install_spare() {
+        const ARCH_SET_GS: u64 = 0x1001;
+        thread_local! {
+            // SAFETY: all zeros is a valid value.
+            static SPARE: Local = const { unsafe { std::mem::zeroed() } };
         }
+        SPARE.with(|local| {
+            let address = std::ptr::from_ref(local) as u64;
+            local.slots.this.set(address);
+            local.slots.thread_id.set(u64::MAX);
+            local.in_tool.set(true);
+            // SAFETY: it lasts as long as the thread. The instruction for this may be missing.
+            unsafe { crate::linux::sys::call(libc::SYS_arch_prctl, &[ARCH_SET_GS, address]) }
+                .expect("it is valid");
+        });
+    }
+
+    /// The calling thread's. It must not be kept beyond the thread's life.
+    #[inline(always)]
+    pub fn current() -> &'static Self {
+        // SAFETY: every thread gets one before it runs any of the tool's or the engine's code.
+        unsafe { &*(read_slot(offset_of!(Slots, this)) as *const Self) }
     }
 
     /// Makes every entry of the return cache lead to `address`.
     pub fn fill_return_cache(&self, address: u64) {
-        let start = (self.this.get() as usize + RETURNS) as *mut u64;
+        let start = (self.slots.this.get() as usize + RETURNS) as *mut u64;
         // SAFETY: `at` guarantees the room, and only this thread's cached code also uses it.
         unsafe { std::slice::from_raw_parts_mut(start, RETURN_ENTRIES) }.fill(address);
     }
@@ -90,4 +106,28 @@ pub fn fs_base() -> u64 {
     // SAFETY: it only reads a register.
     unsafe { asm!("rdfsbase {}", out(reg) base, options(nomem, nostack, preserves_flags)) };
     base
+}
+
+/// A word of the calling thread's slots. Inlined, this is one instruction.
+///
+/// # Safety
+/// `offset` must be that of a word in [`Slots`].
+#[inline(always)]
+pub unsafe fn read_slot(offset: usize) -> u64 {
+    let value;
+    // SAFETY: the caller vouches for the offset.
+    unsafe {
+        asm!("mov {}, gs:[{}]", lateout(reg) value, in(reg) offset, options(pure, readonly, nostack, preserves_flags))
+    };
+    value
+}
+
+/// # Safety
+/// `offset` must be that of one of the tool's registers.
+#[inline(always)]
+pub unsafe fn write_slot(offset: usize, value: u64) {
+    // SAFETY: the caller vouches for the offset.
+    unsafe {
+        asm!("mov gs:[{}], {}", in(reg) offset, in(reg) value, options(nostack, preserves_flags))
+    };
 }

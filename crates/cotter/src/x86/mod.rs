@@ -1,14 +1,16 @@
 //! The engine's dealings with the processor.
 
-mod context;
 mod emulate;
 pub mod features;
+pub mod frame_image;
 pub mod guarded;
 pub mod kernel_call;
 mod local;
 pub mod lookup;
+mod registers;
 pub mod switch;
+pub mod tool_call;
 pub mod vector;
 
-pub use context::{Context, flag};
-pub use local::{Local, fs_base};
+pub use local::{Local, fs_base, read_slot, write_slot};
+pub use registers::{Registers, flag};

@@ -4,9 +4,10 @@ use std::arch::{asm, global_asm};
 use std::mem::offset_of;
 use std::sync::atomic::Ordering::Relaxed;
 
+use cotter_x86::slots::Slots;
+
 use super::lookup::Lookups;
-use super::vector::{DEFAULT_MXCSR, SAVED_COMPONENTS};
-use super::{Context, Local, flag};
+use super::{Local, Registers, flag};
 
 global_asm!(
     r#"
@@ -39,13 +40,16 @@ cotter_enter:
     .endr
     mov gs:[{host_stack}], rsp
     mov gs:[{context}], rdi
+    mov rbx, rdi
+    add rdi, {vectors}
+    call cotter_restore_vectors
+    mov rdi, rbx
     mov byte ptr gs:[{in_cache}], 1
 cotter_entering:
     cmp byte ptr gs:[{attention}], 0
     jne cotter_not_entered
-    mov eax, [rip + {components}]
-    xor edx, edx
-    xrstor64 [rdi]
+    mov rax, [rdi + {gs_base}]
+    mov gs:[{gs_base_slot}], rax
     mov rax, [rdi + {fs_base}]
     wrfsbase rax
     test sil, sil
@@ -74,6 +78,7 @@ cotter_not_entered:
     mov gs:[{interrupted_at}], rax
     mov byte ptr gs:[{was_trapping}], 0
     mov rsp, gs:[{host_stack}]
+    mov rdi, gs:[{context}]
     xor ebx, ebx
     jmp 2f
 
@@ -91,32 +96,29 @@ cotter_exit:
     pop [rdi + {flags}]
     rdfsbase rax
     mov [rdi + {fs_base}], rax
-    mov eax, [rip + {components}]
-    xor edx, edx
-    xsaveopt64 [rdi]
     mov ebx, 1
+    test dword ptr [rdi + {flags}], {unusual_flags}
+    jz 3f
 2:  push {fixed_flags}
     popfq
-    mov rax, gs:[{host_fs_base}]
+3:  mov rax, gs:[{host_fs_base}]
     wrfsbase rax
-    ldmxcsr [rip + {mxcsr}]
-    test byte ptr [rip + {components}], 4
-    jz 3f
-    vzeroupper
-3:  mov eax, ebx
+    add rdi, {vectors}
+    call cotter_save_vectors
+    mov eax, ebx
     .irp register, r15,r14,r13,r12,rbp,rbx
         pop \register
     .endr
     ret
     "#,
-    gprs = const offset_of!(Context, gprs),
-    rsp = const offset_of!(Context, gprs) + 8 * cotter_x86::Gpr::Rsp as usize,
-    rdi = const offset_of!(Context, gprs) + 8 * cotter_x86::Gpr::Rdi as usize,
-    flags = const offset_of!(Context, flags),
-    fs_base = const offset_of!(Context, fs_base),
+    gprs = const offset_of!(Registers, gprs),
+    rsp = const offset_of!(Registers, gprs) + 8 * cotter_x86::Gpr::Rsp as usize,
+    rdi = const offset_of!(Registers, gprs) + 8 * cotter_x86::Gpr::Rdi as usize,
+    flags = const offset_of!(Registers, flags),
+    fs_base = const offset_of!(Registers, fs_base),
     host_stack = const offset_of!(Local, host_stack),
-    host_fs_base = const offset_of!(Local, host_fs_base),
-    context = const offset_of!(Local, context),
+    host_fs_base = const offset_of!(Slots, host_fs_base),
+    context = const offset_of!(Slots, context),
     target = const offset_of!(Local, target),
     scratch = const offset_of!(Local, exit_scratch),
     in_cache = const offset_of!(Local, in_cache),
@@ -125,14 +127,16 @@ cotter_exit:
     was_trapping = const offset_of!(Local, was_trapping),
     trap_flag = const flag::TRAP,
     fixed_flags = const flag::FIXED,
-    components = sym SAVED_COMPONENTS,
-    mxcsr = sym DEFAULT_MXCSR,
+    unusual_flags = const !(flag::FIXED | 0x8d5) as u32 as i32,
+    vectors = const offset_of!(Registers, vectors),
+    gs_base = const offset_of!(Registers, gs_base),
+    gs_base_slot = const offset_of!(Slots, gs_base),
 );
 
 #[allow(improper_ctypes)]
 unsafe extern "sysv64" {
     /// Returns whether it entered.
-    fn cotter_enter(context: &mut Context, step: bool) -> bool;
+    fn cotter_enter(context: &mut Registers, step: bool) -> bool;
     fn cotter_entering();
     fn cotter_not_entered();
     pub(super) fn cotter_exit();
@@ -167,7 +171,7 @@ pub fn exit_routine() -> u64 {
 /// to, must belong to the generation that owns `lookups`, and the return cache must too.
 pub unsafe fn enter(
     local: &Local,
-    context: &mut Context,
+    context: &mut Registers,
     lookups: &Lookups,
     target: u64,
     step: bool,

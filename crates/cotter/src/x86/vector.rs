@@ -1,39 +1,146 @@
-//! The x87, SSE and AVX registers, in a context and in a signal frame.
+//! The x87, SSE and AVX registers, in a context.
+//!
+//! Plain moves save and restore them in a seventh of the time that XSAVE takes. Only the x87 unit
+//! needs that instruction, and only in a program that uses it.
 
-use std::arch::asm;
-use std::sync::LazyLock;
+use std::arch::{asm, global_asm};
+use std::mem::offset_of;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32};
 
-use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut, pod_read_unaligned};
+use bytemuck::{Pod, Zeroable};
 
 use super::features::cpuid;
-use super::guarded::transfer_vectors;
 
-const X87_AND_SSE: u32 = 0b11;
-/// x87, SSE, AVX and AVX-512: all that host code can change. The rest stay in the processor.
-const HOST_COMPONENTS: u32 = 0b1110_0111;
+// XSAVE's components.
+pub(super) const X87: u32 = 1;
+const YMM_UPPERS: u32 = 1 << 2;
+const ZMM_UPPERS: u32 = 1 << 6;
 const PROTECTION_KEYS: u32 = 1 << 9;
-const TILE_DATA: u32 = 1 << 18;
 
+/// The x87 part of an FXSAVE image.
+pub const X87_BYTES: usize = 160;
 const X87_ADDRESS: usize = 8;
-const MXCSR: usize = 24;
-const KERNEL_NOTE: usize = 464;
-const HEADER: usize = 512;
-const LEGACY_BYTES: usize = HEADER + 64;
+pub(super) const HEADER: usize = 512;
+pub(super) const DEFAULT_MXCSR: u32 = 0x1f80;
+pub(super) const DEFAULT_X87_CONTROL: u16 = 0x37f;
 
-const FRAME_MAGIC: u32 = 0x4650_5853;
-const FRAME_END_MAGIC: u32 = 0x4650_5845;
-
-pub(super) static DEFAULT_MXCSR: u32 = 0x1f80;
-/// What a context holds.
-pub(super) static SAVED_COMPONENTS: AtomicU32 = AtomicU32::new(0);
-/// The kernel makes room for AMX tiles in signal frames only once a process has asked for them.
-pub static TILES_PERMITTED: AtomicBool = AtomicBool::new(false);
+pub(super) static ENABLED_COMPONENTS: AtomicU32 = AtomicU32::new(0);
+/// The argument with which `xgetbv` tells the components in use, or else those enabled.
+static USE_QUERY: AtomicU32 = AtomicU32::new(0);
 /// The protection keys that a program, and each signal handler, starts with.
 static INITIAL_KEYS: AtomicU32 = AtomicU32::new(0);
+static INITIAL: VectorState = VectorState::initial();
 
-fn enabled_components() -> u32 {
+global_asm!(
+    r#"
+    .macro cotter_move_vectors move, kind, stores, numbers:vararg
+        .irp n, \numbers
+            .if \stores
+                \move [rdi + 64 * \n], \kind\()\n
+            .else
+                \move \kind\()\n, [rdi + 64 * \n]
+            .endif
+        .endr
+    .endm
+    .macro cotter_move_low move, kind, stores
+        cotter_move_vectors \move, \kind, \stores, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15
+    .endm
+    .macro cotter_move_high stores
+        cotter_move_vectors vmovaps, zmm, \stores, 16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31
+        .irp n, 0,1,2,3,4,5,6,7
+            .if \stores
+                kmovq [rdi + {masks} + 8 * \n], k\n
+            .else
+                kmovq k\n, [rdi + {masks} + 8 * \n]
+            .endif
+        .endr
+    .endm
+
+    // Both take the state in rdi, and change rax, rcx, rdx and the flags.
+    .irp name, cotter_save_vectors, cotter_restore_vectors
+        .globl \name
+        .hidden \name
+    .endr
+    .p2align 4
+cotter_save_vectors:
+    stmxcsr [rdi + {mxcsr}]
+    mov ecx, [rip + {use_query}]
+    xgetbv
+    mov [rdi + {in_use}], eax
+    mov ecx, [rip + {enabled}]
+    test cl, {zmm_uppers}
+    jz 1f
+    cotter_move_low vmovaps, zmm, 1
+    cotter_move_high 1
+    vzeroupper
+    jmp 3f
+1:  test cl, {ymm_uppers}
+    jz 2f
+    cotter_move_low vmovaps, ymm, 1
+    vzeroupper
+    jmp 3f
+2:  cotter_move_low movaps, xmm, 1
+3:  mov ecx, [rdi + {mxcsr}]
+    and ecx, 0xffc0
+    cmp ecx, {default_mxcsr}
+    je 4f
+    ldmxcsr [rip + {initial} + {mxcsr}]
+4:  and eax, 1
+    jz 5f
+    xor edx, edx
+    xsave64 [rdi + {x87}]
+    xrstor64 [rip + {initial} + {x87}]
+5:  ret
+
+    .p2align 4
+cotter_restore_vectors:
+    ldmxcsr [rdi + {mxcsr}]
+    lea rcx, [rdi + {x87}]
+    test byte ptr [rdi + {in_use}], 1
+    jnz 1f
+    // The host has used the x87 unit, if its status has changed.
+    fnstsw ax
+    test ax, ax
+    jz 2f
+    lea rcx, [rip + {initial} + {x87}]
+1:  mov eax, 1
+    xor edx, edx
+    xrstor64 [rcx]
+2:  mov ecx, [rip + {enabled}]
+    mov eax, [rdi + {in_use}]
+    and eax, ecx
+    test cl, {zmm_uppers}
+    jz 3f
+    cotter_move_high 0
+    test al, {zmm_uppers}
+    jz 3f
+    cotter_move_low vmovaps, zmm, 0
+    ret
+    // Writing upper halves that the guest had left clean would slow its SSE code.
+3:  test cl, {ymm_uppers}
+    jz 4f
+    vzeroupper
+    test al, {ymm_uppers}
+    jz 4f
+    cotter_move_low vmovaps, ymm, 0
+    ret
+4:  cotter_move_low movaps, xmm, 0
+    ret
+    "#,
+    masks = const offset_of!(VectorState, masks),
+    x87 = const offset_of!(VectorState, x87),
+    mxcsr = const offset_of!(VectorState, mxcsr),
+    in_use = const offset_of!(VectorState, in_use),
+    ymm_uppers = const YMM_UPPERS,
+    zmm_uppers = const ZMM_UPPERS,
+    default_mxcsr = const DEFAULT_MXCSR,
+    enabled = sym ENABLED_COMPONENTS,
+    use_query = sym USE_QUERY,
+    initial = sym INITIAL,
+);
+
+pub fn enabled_components() -> u32 {
     let low;
     // SAFETY: the engine has checked for XSAVE.
     unsafe { asm!("xgetbv", in("ecx") 0, out("eax") low, out("edx") _, options(nomem, nostack)) };
@@ -41,14 +148,15 @@ fn enabled_components() -> u32 {
 }
 
 pub fn initialize() {
-    SAVED_COMPONENTS.store(enabled_components() & HOST_COMPONENTS, Relaxed);
+    ENABLED_COMPONENTS.store(enabled_components(), Relaxed);
+    USE_QUERY.store(cpuid(0xd, 1)[0] >> 2 & 1, Relaxed);
     INITIAL_KEYS.store(swap_protection_keys(None), Relaxed);
 }
 
 /// Returns PKRU and sets it to `new`, on a machine that has it.
 fn swap_protection_keys(new: Option<u32>) -> u32 {
     let mut old = 0;
-    if enabled_components() & PROTECTION_KEYS != 0 {
+    if ENABLED_COMPONENTS.load(Relaxed) & PROTECTION_KEYS != 0 {
         // SAFETY: the kernel has enabled protection keys, and the host's memory has the default one.
         unsafe {
             asm!("rdpkru", in("ecx") 0, out("eax") old, out("edx") _, options(nomem, nostack));
@@ -56,6 +164,10 @@ fn swap_protection_keys(new: Option<u32>) -> u32 {
         }
     }
     old
+}
+
+pub(super) fn reset_protection_keys() {
+    swap_protection_keys(Some(INITIAL_KEYS.load(Relaxed)));
 }
 
 /// Lets `read` see memory that protection keys hide, such as execute-only code.
@@ -66,114 +178,63 @@ pub fn with_all_keys<T>(read: impl FnOnce() -> T) -> T {
     result
 }
 
-/// An XSAVE image of the standard form.
+/// All that host code can change. Protection keys and AMX tiles stay in the processor.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
-pub struct VectorState([u8; 2688]);
-
-/// Room for every component that a signal frame may hold.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C, align(64))]
-struct Line([u8; 64]);
-
-/// What the kernel writes in the bytes of an image that are left to software.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct KernelNote {
-    magic: u32,
-    size_with_end_magic: u32,
-    components: u64,
-    size: u32,
-    padding: u32,
-}
-
-impl KernelNote {
-    fn for_components(components: u32) -> Self {
-        // Components lie in the order of their numbers, except that APX reuses the room of MPX.
-        let last = (components & !(1 << 19)).ilog2();
-        let [length, offset, ..] = cpuid(0xd, last);
-        let size = if last < 2 { LEGACY_BYTES as u32 } else { offset + length };
-        let components = components.into();
-        Self { magic: FRAME_MAGIC, size_with_end_magic: size + 4, components, size, padding: 0 }
-    }
-
-    fn current() -> Self {
-        static PLAIN: LazyLock<KernelNote> =
-            LazyLock::new(|| KernelNote::for_components(enabled_components() & !TILE_DATA));
-        static WITH_TILES: LazyLock<KernelNote> =
-            LazyLock::new(|| KernelNote::for_components(enabled_components()));
-        if TILES_PERMITTED.load(Relaxed) { *WITH_TILES } else { *PLAIN }
-    }
-}
-
-/// The vector state in a signal frame.
-pub struct FrameImage {
-    lines: Vec<Line>,
-    note: KernelNote,
-}
-
-impl FrameImage {
-    fn empty() -> Self {
-        let note = KernelNote::current();
-        Self { lines: vec![Line::zeroed(); (note.size_with_end_magic as usize).div_ceil(64)], note }
-    }
-
-    pub fn bytes(&mut self) -> &mut [u8] {
-        &mut bytemuck::cast_slice_mut(&mut self.lines)[..self.note.size_with_end_magic as usize]
-    }
+pub struct VectorState {
+    pub registers: [[u8; 64]; 32],
+    pub masks: [u64; 8],
+    /// An XSAVE image of the x87 unit alone.
+    x87: [u8; HEADER + 64],
+    pub mxcsr: u32,
+    /// The components that may differ from their initial state.
+    in_use: u32,
+    padding: [u8; 56],
 }
 
 impl VectorState {
-    pub fn initial() -> Self {
-        let mut state = Self::zeroed();
-        state.0[MXCSR..][..4].copy_from_slice(&DEFAULT_MXCSR.to_le_bytes());
-        state
+    pub const fn initial() -> Self {
+        Self {
+            registers: [[0; 64]; 32],
+            masks: [0; 8],
+            x87: [0; _],
+            mxcsr: DEFAULT_MXCSR,
+            in_use: 0,
+            padding: [0; _],
+        }
+    }
+
+    fn has_x87(&self) -> bool {
+        self.in_use & u32::from(self.x87[HEADER]) & X87 != 0
     }
 
     /// The address of the last x87 instruction.
     pub fn x87_address(&mut self) -> Option<&mut u64> {
-        let is_in_use = self.0[HEADER] & 1 != 0;
-        is_in_use.then(|| bytemuck::from_bytes_mut(&mut self.0[X87_ADDRESS..][..8]))
+        self.has_x87().then(|| bytemuck::from_bytes_mut(&mut self.x87[X87_ADDRESS..][..8]))
     }
 
-    /// Moves the state into an image for a frame, and leaves what a handler starts with.
-    pub fn take_for_frame(&mut self) -> FrameImage {
-        let mut image = FrameImage::empty();
-        let (note, bytes) = (image.note, image.bytes());
-        let saved = SAVED_COMPONENTS.load(Relaxed);
-        // SAFETY: both images are aligned and large enough, and the processor wrote the first.
-        unsafe {
-            transfer_vectors(self.0.as_ptr(), saved, bytes.as_mut_ptr(), note.components as u32)
-        };
-        bytes[HEADER] |= X87_AND_SSE as u8;
-        bytes[KERNEL_NOTE..][..size_of_val(&note)].copy_from_slice(bytes_of(&note));
-        bytes[note.size as usize..].copy_from_slice(&FRAME_END_MAGIC.to_le_bytes());
-        *self = Self::initial();
-        swap_protection_keys(Some(INITIAL_KEYS.load(Relaxed)));
+    pub fn x87(&self) -> [u8; X87_BYTES] {
+        let mut image = [0; X87_BYTES];
+        match self.has_x87() {
+            true => image.copy_from_slice(&self.x87[..X87_BYTES]),
+            false => image[..2].copy_from_slice(&DEFAULT_X87_CONTROL.to_le_bytes()),
+        }
         image
     }
 
-    /// Takes the state from a frame, as the kernel does. `read` fills a buffer from the frame.
-    pub fn restore_from_frame(&mut self, read: impl Fn(&mut [u8]) -> Option<()>) -> Option<()> {
-        let mut image = FrameImage::empty();
-        let (ours, bytes) = (image.note, image.bytes());
-        read(&mut bytes[..HEADER])?;
-        let note: KernelNote = pod_read_unaligned(&bytes[KERNEL_NOTE..][..size_of::<KernelNote>()]);
-        let size = note.size as usize;
-        let is_extended = note.magic == FRAME_MAGIC
-            && (LEGACY_BYTES..=ours.size.min(note.size_with_end_magic) as usize).contains(&size)
-            && read(&mut bytes[..size + 4])
-                .map(|()| bytes[size..size + 4] == FRAME_END_MAGIC.to_le_bytes())?;
-        let present = match is_extended {
-            true => pod_read_unaligned::<u64>(&bytes[HEADER..][..8]) & note.components,
-            false => {
-                bytes[HEADER..LEGACY_BYTES].fill(0);
-                X87_AND_SSE.into()
-            }
-        };
-        bytes[HEADER..][..8].copy_from_slice(&present.to_le_bytes());
-        let (to, saved) = (bytes_of_mut(self).as_mut_ptr(), SAVED_COMPONENTS.load(Relaxed));
-        // SAFETY: both images are aligned and large enough, and an invalid one only fails.
-        unsafe { transfer_vectors(bytes.as_ptr(), ours.components as u32, to, saved) }.then_some(())
+    pub fn set_x87(&mut self, image: &[u8; X87_BYTES]) {
+        self.x87[..X87_BYTES].copy_from_slice(image);
+        self.x87[HEADER] = X87 as u8;
+        self.in_use |= X87;
+    }
+
+    /// Sets the low bytes of a register.
+    pub fn set_register(&mut self, number: usize, bytes: &[u8]) {
+        self.registers[number][..bytes.len()].copy_from_slice(bytes);
+        self.in_use |= [(16, YMM_UPPERS), (32, ZMM_UPPERS)]
+            .iter()
+            .filter(|it| bytes.len() > it.0)
+            .map(|it| it.1)
+            .sum::<u32>();
     }
 }

@@ -2,10 +2,11 @@
 
 use std::mem::ManuallyDrop;
 use std::ops::Range;
-use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::{Arc, Mutex};
 
+use cotter_x86::analysis::Snippet;
 use cotter_x86::lower::Routines;
 use cotter_x86::patch::{Patch, veneer};
 
@@ -29,6 +30,8 @@ pub struct Chunk {
     is_open: bool,
     /// Veneers for the engine's routines, which are out of reach.
     pub routines: Routines,
+    /// The large snippets that have a copy here, and where.
+    pub shared: Vec<(Arc<Snippet>, u64)>,
     /// In the order of their addresses.
     pub fragments: Vec<FragmentId>,
 }
@@ -41,6 +44,7 @@ impl Chunk {
             memory: ManuallyDrop::new(memory),
             is_open: true,
             routines: Routines { exit: 0, jump_miss: 0, call_miss: 0 },
+            shared: Vec::new(),
             fragments: Vec::new(),
         };
         let mut reach = |routine| chunk.add_veneer(routine).expect("a new chunk has room");

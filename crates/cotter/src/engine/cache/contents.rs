@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
-use cotter_x86::MAX_TRACE_BYTES;
+use cotter_x86::analysis::{CallSite, Snippet};
 use cotter_x86::lower::{self, Entry, ExitKind, Placement};
 use cotter_x86::marks::{self, Recovery};
 use cotter_x86::patch::Patch;
+use cotter_x86::{MAX_TRACE_BYTES, Target, Version};
 use rustc_hash::FxHashMap;
 
 use super::chunk::Chunk;
@@ -23,6 +25,8 @@ const NONE: u32 = u32::MAX;
 struct Fragment {
     guest_address: u64,
     start: u64,
+    hot_length: u32,
+    version: Version,
     /// Where its marks start. They end where the next fragment's start.
     marks: u32,
     /// The first exit in the list of those that are linked to it.
@@ -31,7 +35,6 @@ struct Fragment {
     next_on_page: FragmentId,
     chunk: u16,
     guest_length: u16,
-    hot_length: u16,
     is_live: bool,
 }
 
@@ -40,15 +43,13 @@ struct Exit {
     fragment: FragmentId,
     stub: u32,
     next_incoming: ExitId,
-    site: u16,
+    site: u32,
     is_linked: bool,
 }
 
 /// A point in cached code at which the guest's state is known.
 pub struct Located {
     pub fragment: FragmentId,
-    /// The guest's current instruction.
-    pub address: u64,
     pub recovery: Recovery,
 }
 
@@ -63,10 +64,14 @@ pub struct Contents {
     exits: Vec<Exit>,
     marks: Vec<u8>,
     /// Each way in, as a fragment and an offset.
-    entries: FxHashMap<u64, (FragmentId, u16)>,
+    entries: FxHashMap<u64, (FragmentId, u32)>,
     /// For each fragment with an indirect entry, the patch that shuts it.
     retirements: FxHashMap<FragmentId, Patch>,
     pages: BTreeMap<u64, FragmentId>,
+    #[allow(clippy::vec_box)]
+    call_sites: Vec<Box<CallSite>>,
+    /// Each inlined routine's code, with the guest address of its site.
+    inlined: Vec<(Range<u64>, u64, Arc<Snippet>)>,
 }
 
 impl Default for Contents {
@@ -83,29 +88,37 @@ impl Default for Contents {
             entries: FxHashMap::default(),
             retirements: FxHashMap::default(),
             pages: BTreeMap::new(),
+            call_sites: Vec::new(),
+            inlined: Vec::new(),
         }
     }
 }
 
-/// Addresses are canonical, so their top bits say nothing.
-fn key(address: u64, entry: Entry) -> u64 {
-    address << 2 | entry as u64
+impl Fragment {
+    fn target(&self) -> Target {
+        Target { address: self.guest_address, version: self.version }
+    }
+}
+
+fn key(target: Target, entry: Entry) -> u64 {
+    target.key() << 2 | entry as u64
 }
 
 impl Contents {
-    pub fn find(&self, address: u64, entry: Entry) -> Option<u64> {
-        let &(fragment, offset) = self.entries.get(&key(address, entry))?;
+    pub fn find(&self, target: Target, entry: Entry) -> Option<u64> {
+        let &(fragment, offset) = self.entries.get(&key(target, entry))?;
         Some(self.fragments[fragment as usize].start + u64::from(offset))
     }
 
     /// Where the next fragment in `chunk` goes.
-    pub fn placement(&self, chunk: usize, lookups: &Lookups) -> Placement {
+    pub fn placement(&self, chunk: usize, lookups: &Lookups) -> Placement<'_> {
         let chunk = &self.chunks[chunk];
         Placement {
             hot_start: chunk.free().start,
             cold_end: chunk.free().end,
             first_exit: self.exits.len() as ExitId,
             routines: chunk.routines,
+            shared: &chunk.shared,
             jump_table: lookups.jump_table(),
             call_table: lookups.call_table(),
             vendor: *VENDOR,
@@ -113,29 +126,43 @@ impl Contents {
     }
 
     /// Adds a fragment that was lowered for `chunk`, if it fits, and links what it can of it.
-    pub fn add(&mut self, chunk: usize, guest_code: Range<u64>, lowered: &lower::Fragment) -> bool {
+    pub fn add(
+        &mut self,
+        chunk: usize,
+        target: Target,
+        guest_length: u64,
+        lowered: &mut lower::Fragment,
+    ) -> bool {
         let start = self.chunks[chunk].free().start;
         if !self.chunks[chunk].add(lowered.hot(), lowered.cold()) {
             return false;
         }
         let id = self.fragments.len() as FragmentId;
         self.chunks[chunk].fragments.push(id);
-        let on_page = self.pages.entry(guest_code.start / PAGE).or_insert(NONE);
+        let on_page = self.pages.entry(target.address / PAGE).or_insert(NONE);
         self.fragments.push(Fragment {
-            guest_address: guest_code.start,
+            guest_address: target.address,
+            version: target.version,
             start,
             marks: self.marks.len() as u32,
             incoming: NONE,
             next_on_page: std::mem::replace(on_page, id),
             chunk: chunk as u16,
-            guest_length: (guest_code.end - guest_code.start) as u16,
-            hot_length: lowered.hot().len() as u16,
+            guest_length: guest_length as u16,
+            hot_length: lowered.hot().len() as u32,
             is_live: true,
         });
         self.size += lowered.hot().len();
         self.marks.extend_from_slice(lowered.marks());
+        self.call_sites.append(&mut lowered.call_sites);
+        self.chunks[chunk].shared.append(&mut lowered.shared);
+        let in_cache =
+            |code: Range<u32>| start + u64::from(code.start)..start + u64::from(code.end);
+        self.inlined.extend(
+            lowered.inlined.drain(..).map(|(code, site, snippet)| (in_cache(code), site, snippet)),
+        );
         for &(entry, offset) in lowered.entries() {
-            self.entries.entry(key(guest_code.start, entry)).or_insert((id, offset));
+            self.entries.entry(key(target, entry)).or_insert((id, offset));
         }
         self.retirements.extend(lowered.retirement().map(|patch| (id, patch)));
         for &lower::Exit { kind, site, stub } in lowered.exits() {
@@ -185,6 +212,11 @@ impl Contents {
         Some(())
     }
 
+    pub fn guest_code(&self, id: FragmentId) -> Range<u64> {
+        let fragment = &self.fragments[id as usize];
+        fragment.guest_address..fragment.guest_address + u64::from(fragment.guest_length)
+    }
+
     pub fn all(&self) -> Vec<FragmentId> {
         (0..self.fragments.len() as FragmentId).collect()
     }
@@ -217,15 +249,15 @@ impl Contents {
         if !std::mem::replace(&mut fragment.is_live, false) {
             return;
         }
-        self.dead_size += usize::from(fragment.hot_length);
-        let (address, chunk) = (fragment.guest_address, usize::from(fragment.chunk));
+        self.dead_size += fragment.hot_length as usize;
+        let (target, chunk) = (fragment.target(), usize::from(fragment.chunk));
         let mut incoming = std::mem::replace(&mut fragment.incoming, NONE);
         for entry in Entry::ALL {
-            if self.entries.get(&key(address, entry)).is_some_and(|&(owner, _)| owner == id) {
-                self.entries.remove(&key(address, entry));
+            if self.entries.get(&key(target, entry)).is_some_and(|&(owner, _)| owner == id) {
+                self.entries.remove(&key(target, entry));
                 match entry {
-                    Entry::IndirectJump => self.jump_targets.remove(address),
-                    Entry::IndirectCall => self.call_targets.remove(address),
+                    Entry::IndirectJump => self.jump_targets.remove(target.key()),
+                    Entry::IndirectCall => self.call_targets.remove(target.key()),
                     Entry::Jump | Entry::Call => {}
                 }
             }
@@ -244,23 +276,29 @@ impl Contents {
         }
     }
 
-    pub fn locate(&self, address: u64) -> Option<Located> {
+    /// The guest address of the site, and the routine, whose inlined code is at `address`.
+    pub fn inlined_at(&self, address: u64) -> Option<(u64, u64)> {
+        self.inlined.iter().find(|it| it.0.contains(&address)).map(|it| (it.1, it.2.function))
+    }
+
+    pub fn locate(&self, address: u64, is_fault: bool) -> Option<Located> {
         let chunk = self.chunks.iter().find(|chunk| chunk.range().contains(&address))?;
         let after =
             chunk.fragments.partition_point(|&id| self.fragments[id as usize].start <= address);
         let id = chunk.fragments[after.checked_sub(1)?];
         let fragment = &self.fragments[id as usize];
         let offset =
-            u16::try_from(address - fragment.start).ok().filter(|&at| at < fragment.hot_length)?;
+            u32::try_from(address - fragment.start).ok().filter(|&at| at < fragment.hot_length)?;
         let end = self
             .fragments
             .get(id as usize + 1)
             .map_or(self.marks.len(), |next| next.marks as usize);
-        let recovery = marks::recover(&self.marks[fragment.marks as usize..end], offset)?;
-        Some(Located {
-            fragment: id,
-            address: fragment.guest_address + recovery.guest_offset,
-            recovery,
-        })
+        let recovery = marks::recover(
+            &self.marks[fragment.marks as usize..end],
+            fragment.target(),
+            offset,
+            is_fault,
+        )?;
+        Some(Located { fragment: id, recovery })
     }
 }

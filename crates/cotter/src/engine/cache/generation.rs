@@ -37,23 +37,31 @@ impl Generation {
         self.version.load(SeqCst)
     }
 
-    pub(super) fn drop_fragments(&self, choose: impl FnOnce(&mut Contents) -> Vec<FragmentId>) {
+    /// Returns whether `choose` chose any.
+    pub(super) fn drop_fragments(
+        &self,
+        choose: impl FnOnce(&mut Contents) -> Vec<FragmentId>,
+    ) -> bool {
         let mut contents = self.contents();
         let chosen = choose(&mut contents);
         if !chosen.is_empty() {
             self.version.fetch_add(1, SeqCst);
         }
-        chosen.into_iter().for_each(|fragment| contents.drop_fragment(fragment));
+        chosen.iter().for_each(|&fragment| contents.drop_fragment(fragment));
+        !chosen.is_empty()
     }
 
-    /// Lets indirect branches to `address` find `way_in` without leaving the cache.
-    pub fn add_target(&self, address: u64, entry: Entry, way_in: u64) {
+    /// The code that a fragment was made from.
+    pub fn guest_code(&self, fragment: FragmentId) -> std::ops::Range<u64> {
+        self.contents().guest_code(fragment)
+    }
+
+    /// Lets indirect branches to `key` find `way_in` without leaving the cache.
+    pub fn add_target(&self, key: u64, entry: Entry, way_in: u64) {
         let mut contents = self.contents();
         match entry {
-            Entry::IndirectCall => {
-                contents.call_targets.insert(address, way_in, &self.lookups.calls)
-            }
-            _ => contents.jump_targets.insert(address, way_in, &self.lookups.jumps),
+            Entry::IndirectCall => contents.call_targets.insert(key, way_in, &self.lookups.calls),
+            _ => contents.jump_targets.insert(key, way_in, &self.lookups.jumps),
         }
     }
 
@@ -71,7 +79,12 @@ impl Generation {
     }
 
     /// The guest's state at a cache address, if it can be recovered there.
-    pub fn locate(&self, address: u64) -> Option<Located> {
-        self.contents().locate(address)
+    pub fn locate(&self, address: u64, is_fault: bool) -> Option<Located> {
+        self.contents().locate(address, is_fault)
+    }
+
+    /// The guest address of the site, and the routine, whose inlined code is at `address`.
+    pub fn inlined_at(&self, address: u64) -> Option<(u64, u64)> {
+        self.contents().inlined_at(address)
     }
 }

@@ -11,6 +11,7 @@ mod placement;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
+use cotter_x86::Target;
 use cotter_x86::lower::{Body, Entry, Fragment};
 
 pub use contents::{ExitId, FragmentId, Located};
@@ -46,43 +47,45 @@ impl Cache {
         Arc::clone(generation)
     }
 
-    /// The cache addresses of the code for `address`, and of its way in of kind `entry`.
-    pub fn find(&self, address: u64, entry: Entry) -> (Option<u64>, Option<u64>) {
+    /// The cache addresses of the code for `target`, and of its way in of kind `entry`.
+    pub fn find(&self, target: Target, entry: Entry) -> (Option<u64>, Option<u64>) {
         let Some(contents) = self.current.as_ref().map(|it| it.contents()) else {
             return (None, None);
         };
-        let code = contents.find(address, Entry::Jump);
-        (code, if entry == Entry::Jump { code } else { contents.find(address, entry) })
+        let code = contents.find(target, Entry::Jump);
+        (code, if entry == Entry::Jump { code } else { contents.find(target, entry) })
     }
 
     /// Adds a translation of `body`, or with none an adapter, flushing first if there is no room.
     pub fn install(
         &mut self,
-        address: u64,
+        target: Target,
         entry: Entry,
         body: Option<Body>,
         fragment: &mut Fragment,
     ) {
+        let guest_length = body.map_or(0, |body| body.trace.range().end - target.address);
+        let mut needed = 0;
         loop {
             let generation = self.current();
             let mut contents = generation.contents();
-            if let Some(chunk) = self.placer.open_chunk(&contents.chunks, address) {
+            if let Some(chunk) = self.placer.open_chunk(&contents.chunks, target.address) {
                 fragment.lower(
-                    address,
+                    target,
                     entry,
                     body,
                     &contents.placement(chunk, &generation.lookups),
                 );
-                let guest_code = body.map_or(address..address, |body| body.trace.range());
-                if contents.add(chunk, guest_code, fragment) {
+                if contents.add(chunk, target, guest_length, fragment) {
                     return;
                 }
                 contents.chunks[chunk].close();
+                needed = (fragment.hot().len() + fragment.cold().len()) as u64;
             }
             let is_wasteful =
                 contents.size >= WORTH_RECLAIMING && contents.dead_size > contents.size / 2;
-            if is_wasteful || !self.placer.add_chunk(&mut contents.chunks, address) {
-                if contents.size == 0 {
+            if is_wasteful || !self.placer.add_chunk(&mut contents.chunks, target.address, needed) {
+                if contents.chunks.is_empty() {
                     fatal!("cannot map executable memory for the code cache");
                 }
                 drop(contents);
@@ -96,16 +99,20 @@ impl Cache {
         self.current().contents().link(exit);
     }
 
-    /// Drops the fragments that were made from any code in `range`.
-    pub fn invalidate(&mut self, range: Range<u64>) {
-        if let Some(generation) = &self.current {
-            generation.drop_fragments(|contents| contents.made_from(range));
-        }
+    /// Drops the fragments that were made from any code in `range`. Returns whether there were any.
+    pub fn invalidate(&mut self, range: Range<u64>) -> bool {
+        let generation = self.current.as_ref().filter(|_| !range.is_empty());
+        generation.is_some_and(|it| it.drop_fragments(|contents| contents.made_from(range)))
     }
 
     /// Drops one fragment, whose code has changed.
     pub fn discard(&mut self, generation: &Generation, fragment: FragmentId) {
         generation.drop_fragments(|_| vec![fragment]);
+    }
+
+    /// How many generations there have been.
+    pub fn generations(&self) -> u64 {
+        self.generations
     }
 
     pub fn flush(&mut self) {

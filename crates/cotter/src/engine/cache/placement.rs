@@ -45,12 +45,17 @@ impl Placer {
         near.or_else(|| self.crowded.contains(&(address / STRIDE)).then(anywhere)?)
     }
 
-    /// Adds a chunk for the code at `address`, if the budget and the system allow.
-    pub fn add_chunk(&mut self, chunks: &mut Vec<Chunk>, address: u64) -> bool {
+    /// Adds a chunk for `needed` bytes of the code at `address`, if the budget and the system allow.
+    /// An empty cache takes one fragment whatever its size.
+    pub fn add_chunk(&mut self, chunks: &mut Vec<Chunk>, address: u64, needed: u64) -> bool {
         let neighbour = chunks.iter().map(Chunk::range).rfind(|chunk| is_near(chunk, address));
         let wanted = if neighbour.is_some() { HUGE_PAGE } else { FIRST_CHUNK };
-        let size = wanted.min(self.budget as u64 / 4 / PAGE * PAGE);
-        if chunks.iter().map(Chunk::size).sum::<usize>() + size as usize > self.budget {
+        let size = wanted
+            .min(self.budget as u64 / 4 / PAGE * PAGE)
+            .max((2 * needed).next_multiple_of(PAGE));
+        if !chunks.is_empty()
+            && chunks.iter().map(Chunk::size).sum::<usize>() + size as usize > self.budget
+        {
             return false;
         }
         let beside =

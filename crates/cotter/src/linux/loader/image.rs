@@ -1,17 +1,18 @@
 //! Mapping a program and its dynamic loader.
 
 use std::ops::Range;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 
 use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_FIXED_NOREPLACE, MAP_NORESERVE, MAP_PRIVATE};
 use rustix::io::Errno;
 
 use super::elf::Segment;
 use super::{Executable, Refusal};
+use crate::ImageRole;
 use crate::engine::Space;
 use crate::engine::regions::Region;
 use crate::linux::mapping::{self, PAGE};
-use crate::linux::{memory, sys};
+use crate::linux::{images, memory, sys};
 
 /// A program in memory.
 pub struct Image {
@@ -128,13 +129,18 @@ impl Image {
         let heap = if is_among_libraries { home } else { program.span().end.wrapping_add(bias) };
         space.heap = heap..heap;
 
+        images::note_program(program.file.as_fd(), bias, ImageRole::Program);
+
         let at = |address: u64| address.wrapping_add(bias);
-        let (loader_base, entry) = match loader {
+        let (loader_base, entry) = match &loader {
             Some(loader) => {
                 loader.map(0, space).map(|base| (base, loader.entry.wrapping_add(base)))?
             }
             None => (0, at(program.entry)),
         };
+        loader.inspect(|loader| {
+            images::note_program(loader.file.as_fd(), loader_base, ImageRole::Loader)
+        });
         let (offset, count) = program.headers;
         let segments = &program.segments;
         let holder =

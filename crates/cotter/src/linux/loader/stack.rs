@@ -162,6 +162,8 @@ fn note_vdso(address: u64, space: &mut Space) -> Result<u64, Errno> {
         first_header as usize + std::mem::offset_of!(ProgramHeader64<LittleEndian>, p_memsz),
     )?;
     let region = Region { executable: true, ..Region::default() };
-    space.replace(address..address + size.next_multiple_of(PAGE), Some(region));
+    let range = address..address + size.next_multiple_of(PAGE);
+    crate::linux::images::note_vdso(range.clone());
+    space.replace(range, Some(region));
     Ok(address)
 }

@@ -43,6 +43,11 @@ impl Action {
         }
     }
 
+    /// Whether it stops the process.
+    pub fn stops(&self, signal: i32) -> bool {
+        self.handler == SIG_DFL as u64 && [SIGTSTP, SIGTTIN, SIGTTOU].contains(&signal)
+    }
+
     /// What is left of it after `exec`.
     fn inherited(&self) -> Self {
         let handler = if self.handler == SIG_IGN as u64 { self.handler } else { SIG_DFL as u64 };
@@ -52,7 +57,7 @@ impl Action {
     /// The action to give the kernel. A fatal signal is caught too, so that the tool can report.
     fn real(&self, signal: i32) -> Self {
         let restart = match self.disposition(signal) {
-            Disposition::LeaveToKernel if !SignalSet::SYNCHRONOUS.contains(signal) => return *self,
+            Disposition::LeaveToKernel if !always_caught().contains(signal) => return *self,
             Disposition::Handle => 0,
             _ => SA_RESTART,
         };
@@ -65,6 +70,10 @@ impl Action {
             mask: SignalSet::ALL,
         }
     }
+}
+
+fn always_caught() -> SignalSet {
+    SignalSet::SYNCHRONOUS | super::intercept::intercepted()
 }
 
 fn catchable() -> impl Iterator<Item = i32> {
@@ -82,7 +91,9 @@ impl Actions {
             let is_harmless = HARMLESS.contains(signal);
             let usual = (!is_harmless).then(|| Action::default().real(signal));
             let action = sys::swap_action(signal, usual.as_ref()).inherited();
-            if action.handler == SIG_IGN as u64 && !is_harmless {
+            if (action.handler == SIG_IGN as u64 && !is_harmless)
+                || (is_harmless && always_caught().contains(signal))
+            {
                 sys::swap_action(signal, Some(&action.real(signal)));
             }
             actions[signal as usize - 1] = action;
@@ -121,10 +132,10 @@ impl Actions {
         }
     }
 
-    /// Makes the kernel ignore, or no longer ignore, the faults that the guest ignores. An `exec`
+    /// Makes the kernel ignore, or no longer ignore, what the guest ignores and the engine catches. An `exec`
     /// then passes that on.
     pub fn expose_ignored_faults(&self, exposed: bool) {
-        for signal in SIGNALS.filter(|&signal| SignalSet::SYNCHRONOUS.contains(signal)) {
+        for signal in SIGNALS.filter(|&signal| always_caught().contains(signal)) {
             let action = self.get(signal);
             if action.handler == SIG_IGN as u64 {
                 sys::swap_action(signal, Some(&if exposed { action } else { action.real(signal) }));

@@ -9,8 +9,15 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use super::abi::UserContext;
 use super::{Action, Fault, SigInfo, SignalSet};
 use crate::linux::sys;
-use crate::message::notice;
 use crate::x86::{Local, flag, guarded, kernel_call, switch};
+
+/// The engine interrupts a thread with this. If it meets a real fault of this kind, that recurs.
+const KICK: i32 = libc::SIGFPE;
+const KICK_CODE: i32 = -0x636f;
+
+pub fn kick(tid: u64) {
+    sys::queue_for_thread(tid, &SigInfo::new(KICK, KICK_CODE, 0));
+}
 
 /// What the handler has caught for its thread. All zeros is a valid value.
 pub struct Caught {
@@ -56,7 +63,7 @@ pub extern "sysv64" fn catch(signal: i32, info: &SigInfo, context: &mut UserCont
     let is_fault = SignalSet::SYNCHRONOUS.contains(signal)
         && info.code > 0
         && !kernel_call::has_just_returned(context.rip);
-    let Some(local) = Local::current() else { return crash(info, context.rip) };
+    let local = Local::current();
     let fault = is_fault.then(|| Fault::caught(info, context));
     let was_in_cache = switch::interrupt(local, &mut context.rip, &mut context.flags);
     let caught = &local.caught;
@@ -71,6 +78,15 @@ pub extern "sysv64" fn catch(signal: i32, info: &SigInfo, context: &mut UserCont
         }
         Some(_) if guarded::recover(&mut context.rip) => {}
         Some(_) => crash(info, context.rip),
+        None if (signal, info.code) == (KICK, KICK_CODE) => {
+            local.attention.store(true, Release);
+            kernel_call::interrupt(&mut context.rip);
+        }
+        // A thread of the tool's has let a signal through. One that is sent again finds the guest.
+        None if local.seat.get().is_none() => {
+            context.mask = context.mask | SignalSet::of(&[signal]);
+            sys::send_to_process(info);
+        }
         None => {
             if !caught.pending().contains(signal) {
                 caught.infos[signal as usize - 1].set(*info);
@@ -84,13 +100,18 @@ pub extern "sysv64" fn catch(signal: i32, info: &SigInfo, context: &mut UserCont
     }
 }
 
-/// Lets a fault in host code kill the process, when the handler returns.
 fn crash(info: &SigInfo, rip: u64) {
-    sys::swap_action(info.signal, Some(&Action::default()));
-    sys::queue_for_self(info);
-    notice!(
-        "the engine or the tool crashed with signal {} at {rip:#x} (address {:#x})",
-        info.signal,
-        info.address
-    );
+    crate::blame::crashed(info.signal, info.address, rip);
+    die_at_once(info.signal)
+}
+
+/// Ends the process by `signal`.
+pub fn die_at_once(signal: i32) -> ! {
+    if signal != libc::SIGKILL {
+        sys::swap_action(signal, Some(&Action::default()));
+    }
+    sys::queue_for_self(&SigInfo::new(signal, libc::SI_TKILL, 0));
+    sys::set_signal_mask(!SignalSet::of(&[signal]));
+    // Only the first process of a namespace survives that.
+    sys::exit_process(128 + signal as u64)
 }

@@ -1,12 +1,13 @@
 //! Deciding what a signal does to the guest, whose state is exact by now.
 
 use super::actions::Disposition;
+use super::mask::effective;
 use super::{Action, Fault, SigInfo, SignalSet};
-use crate::Exit;
 use crate::engine::Thread;
 use crate::linux::{memory, sys};
 use crate::message::notice;
 use crate::x86::flag;
+use crate::{ContextChange, Delivery, Exit, Signal};
 
 impl Thread {
     /// Makes `fault` the next thing that happens to the guest.
@@ -28,14 +29,28 @@ impl Thread {
         loop {
             self.notice_signals();
             let blocked = self.os.signals.waiting_mask.unwrap_or(self.os.signals.mask);
-            if let Some(fault) = self.os.signals.fault.take() {
-                self.deliver_fault(&fault);
-            } else if let Some(info) = self.local.caught.take(!blocked) {
+            let passed_on = &mut self.os.signals.passed_on;
+            if let Some(&status) = self.process.exit_request.get() {
+                self.exit_now(status);
+            } else if let Some(fault) = self.os.signals.fault.take() {
+                if self.offer(&fault.info, true) {
+                    self.deliver_fault(&fault);
+                }
+            } else if let Some(index) =
+                passed_on.iter().position(|info| !blocked.contains(info.signal))
+            {
+                let info = passed_on.remove(index);
                 self.deliver(&info);
+            } else if let Some(info) = self.local.caught.take(!effective(blocked)) {
+                match self.offer(&info, false) {
+                    true if blocked.contains(info.signal) => self.os.signals.passed_on.push(info),
+                    true => self.deliver(&info),
+                    false => {}
+                }
             } else {
                 self.os.signals.waiting_mask = None;
                 // A handler's mask may have come to block one that was caught with it.
-                self.requeue(self.os.signals.mask & SignalSet::ASYNCHRONOUS);
+                self.requeue(effective(self.os.signals.mask) & SignalSet::ASYNCHRONOUS);
                 if !self.notice_signals() && self.change_mask(self.os.signals.mask).is_ok() {
                     return any;
                 }
@@ -45,6 +60,18 @@ impl Thread {
         }
     }
 
+    /// Returns whether the tool lets the guest have the signal.
+    fn offer(&mut self, info: &SigInfo, is_fault: bool) -> bool {
+        let has_handler =
+            self.process.actions.get(info.signal).disposition(info.signal) == Disposition::Handle;
+        let (signal, rip) = (Signal::new(*info, is_fault, has_handler), self.context.rip);
+        let delivery = self.tell_tool(|tool, thread| tool.signal(thread, &signal));
+        if self.context.rip != rip {
+            self.version = Default::default();
+        }
+        delivery == Delivery::Deliver
+    }
+
     fn deliver(&mut self, info: &SigInfo) {
         let action = self.process.actions.get(info.signal);
         match action.disposition(info.signal) {
@@ -52,9 +79,10 @@ impl Thread {
             // The first process of a namespace gets only the signals that it handles.
             Disposition::Terminate if sys::pid() == 1 => {}
             Disposition::Terminate => self.die(info.signal),
-            Disposition::LeaveToKernel if SignalSet::SYNCHRONOUS.contains(info.signal) => {}
-            // The action has changed since the signal was caught.
-            Disposition::LeaveToKernel => sys::queue_for_self(info),
+            Disposition::LeaveToKernel if action.stops(info.signal) => {
+                sys::queue_for_self(&SigInfo::new(libc::SIGSTOP, libc::SI_TKILL, 0));
+            }
+            Disposition::LeaveToKernel => {}
         }
     }
 
@@ -63,7 +91,7 @@ impl Thread {
         signals.last_trap = fault.trap_after(signals.last_trap);
         let action = self.process.actions.get(signal);
         if action.disposition(signal) == Disposition::Handle && !signals.mask.contains(signal) {
-            let extra_flags = if fault.is_restartable { flag::RESUME } else { 0 };
+            let extra_flags = if fault.is_restartable() { flag::RESUME } else { 0 };
             return self.start_handler(&fault.info, action, extra_flags);
         }
         if fault.is_undecodable {
@@ -86,6 +114,8 @@ impl Thread {
                 .replace(signal, Action { handler: libc::SIG_DFL as u64, ..action });
         }
         self.abort_restartable_sequence();
+        self.note_interruption();
+        let from = self.context.clone();
         if self.push_frame(info, &action, extra_flags).is_none() {
             if signal == libc::SIGSEGV {
                 self.die(signal);
@@ -98,17 +128,18 @@ impl Thread {
         signals.mask = signals.waiting_mask.take().unwrap_or(signals.mask) | action.mask | own;
         signals.mask_is_stale = true;
         signals.alternate_stack.handler_started();
+        self.tell_tool(|tool, thread| {
+            tool.context_changed(thread, &from, ContextChange::Signal(signal))
+        });
     }
 
     /// Reports, and ends the process by `signal`.
     pub(in crate::linux) fn die(&mut self, signal: i32) -> ! {
+        let from = self.context.clone();
+        self.tell_tool(|tool, thread| {
+            tool.context_changed(thread, &from, ContextChange::FatalSignal(signal))
+        });
         self.wind_up(Exit::Signal(signal));
-        if signal != libc::SIGKILL {
-            sys::swap_action(signal, Some(&Action::default()));
-        }
-        sys::queue_for_self(&SigInfo::new(signal, libc::SI_TKILL, 0));
-        sys::set_signal_mask(!SignalSet::of(&[signal]));
-        // Only the first process of a namespace survives that.
-        sys::exit_process(128 + signal as u64)
+        super::die_at_once(signal)
     }
 }

@@ -39,7 +39,7 @@ pub struct Fault {
     /// Otherwise it is the kernel that objects, and `trap` says nothing.
     is_from_processor: bool,
     /// The instruction has not run, so the processor sets the resume flag.
-    pub(super) is_restartable: bool,
+    is_restartable: bool,
     /// The processor might know the instruction, though the decoder does not.
     pub(super) is_undecodable: bool,
     /// The address in `info` is that of the instruction, in the cache.
@@ -61,6 +61,17 @@ impl Fault {
             names_cached_code: [SIGILL, SIGFPE, SIGTRAP].contains(&info.signal)
                 && info.address != 0,
         }
+    }
+
+    /// A fault as the processor would raise it, for the tool.
+    pub fn injected(signal: i32, code: i32, address: u64) -> Self {
+        let number = match signal {
+            SIGSEGV | SIGBUS => PAGE_FAULT,
+            SIGILL => INVALID_OPCODE,
+            SIGTRAP => DEBUG,
+            _ => 0,
+        };
+        Self::new(signal, code as u32, address, number, if number == PAGE_FAULT { USER } else { 0 })
     }
 
     fn new(signal: i32, code: u32, address: u64, number: u64, error: u64) -> Self {
@@ -125,6 +136,14 @@ impl Fault {
 
     pub fn signal(&self) -> i32 {
         self.info.signal
+    }
+
+    pub fn address(&self) -> u64 {
+        self.info.address
+    }
+
+    pub fn is_restartable(&self) -> bool {
+        self.is_restartable
     }
 
     pub fn is_misalignment(&self) -> bool {

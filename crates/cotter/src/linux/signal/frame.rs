@@ -6,10 +6,12 @@ use cotter_x86::Gpr::{Rax, Rdi, Rdx, Rsi, Rsp};
 use super::abi::{CONTEXT_ORDER, UserContext};
 use super::actions::SA_RESTORER;
 use super::{Action, Fault, SigInfo};
+use crate::ContextChange;
 use crate::engine::Thread;
 use crate::linux::memory;
 use crate::linux::syscall::Outcome;
 use crate::x86::flag;
+use crate::x86::frame_image::FrameImage;
 use crate::x86::vector::VectorState;
 
 const RED_ZONE: u64 = 128;
@@ -38,8 +40,7 @@ impl Thread {
         let alternate = &signals.alternate_stack;
         let below = context[Rsp].wrapping_sub(RED_ZONE);
         let switched = alternate.top_if_free(below).filter(|_| action.has(libc::SA_ONSTACK));
-        let mut handler_vectors = context.vectors;
-        let mut image = handler_vectors.take_for_frame();
+        let mut image = FrameImage::of(&mut context.vectors);
         let vectors = switched.unwrap_or(below).wrapping_sub(image.bytes().len() as u64) & !63;
         let address = (vectors.wrapping_sub(size_of::<Frame>() as u64) & !15).wrapping_sub(8);
         let overflows = (switched.is_some() || alternate.is_in_use(context[Rsp]))
@@ -69,7 +70,7 @@ impl Thread {
         )
         .ok()?;
 
-        context.vectors = handler_vectors;
+        context.vectors = VectorState::initial();
         context.rip = action.handler;
         context.flags &= !(flag::DIRECTION | flag::TRAP);
         context[Rsp] = address;
@@ -87,6 +88,7 @@ impl Thread {
             return Ok(0);
         };
         self.change_mask(saved.mask)?;
+        let from = self.context.clone();
         // As in the kernel, a stack that cannot be restored is passed over.
         let _ = self.os.signals.alternate_stack.set(saved.stack, self.context[Rsp]);
         let context = &mut self.context;
@@ -94,16 +96,20 @@ impl Thread {
             context[register] = value;
         }
         context.rip = saved.rip;
-        context.set_editable_flags(saved.flags);
+        context.set_flags(saved.flags);
         let read = |into: &mut [u8]| memory::read_bytes(saved.vectors, into).ok();
         let is_aligned = saved.vectors.is_multiple_of(16);
         if saved.vectors == 0 {
             context.vectors = VectorState::initial();
-        } else if !is_aligned || context.vectors.restore_from_frame(read).is_none() {
+        } else if !is_aligned || FrameImage::restore(&mut context.vectors, read).is_none() {
             context.vectors = VectorState::initial();
             self.raise(Fault::bad_frame());
             return Ok(0);
         }
-        Ok(context[Rax])
+        self.resume_interrupted();
+        self.tell_tool(|tool, thread| {
+            tool.context_changed(thread, &from, ContextChange::SignalReturn)
+        });
+        Ok(self.context[Rax])
     }
 }

@@ -9,6 +9,11 @@ use crate::linux::sys;
 use crate::linux::syscall::Unfinished;
 use crate::x86::kernel_call::{self, Progress};
 
+/// What of the guest's mask holds signals back.
+pub(super) fn effective(mask: SignalSet) -> SignalSet {
+    mask & !super::intercept::unblocked()
+}
+
 impl Thread {
     /// Acknowledges the signals caught so far. Returns whether one of them can be delivered.
     pub fn notice_signals(&mut self) -> bool {
@@ -17,7 +22,10 @@ impl Thread {
             self.os.signals.mask_is_stale = true;
         }
         compiler_fence(SeqCst);
-        self.local.caught.pending() & !self.os.signals.mask != SignalSet::EMPTY
+        let mask = self.os.signals.mask;
+        self.local.caught.pending() & !effective(mask) != SignalSet::EMPTY
+            || self.os.signals.passed_on.iter().any(|info| !mask.contains(info.signal))
+            || self.process.exit_request.get().is_some()
     }
 
     /// Fails if a signal has come unnoticed: it must be delivered under the old mask.
@@ -35,7 +43,7 @@ impl Thread {
     pub(in crate::linux) fn change_mask(&mut self, mask: SignalSet) -> Result<(), Unfinished> {
         let mask = mask & !SignalSet::UNBLOCKABLE;
         if mask != self.os.signals.mask || self.os.signals.mask_is_stale {
-            self.set_real_mask(mask & SignalSet::ASYNCHRONOUS)?;
+            self.set_real_mask(effective(mask) & SignalSet::ASYNCHRONOUS)?;
             (self.os.signals.mask, self.os.signals.mask_is_stale) = (mask, false);
         }
         Ok(())
@@ -44,7 +52,7 @@ impl Thread {
     /// Really blocks `set` as well, until the guest runs again.
     pub(in crate::linux) fn block_for_now(&mut self, set: SignalSet) -> Result<(), Unfinished> {
         self.os.signals.mask_is_stale = true;
-        self.set_real_mask(self.os.signals.mask & SignalSet::ASYNCHRONOUS | set)
+        self.set_real_mask(effective(self.os.signals.mask) & SignalSet::ASYNCHRONOUS | set)
     }
 
     /// Hands signals back to the kernel, which must be blocking them.
@@ -62,7 +70,7 @@ impl Thread {
         if self.notice_signals() {
             return Err(Unfinished::NotStarted);
         }
-        let held = self.local.caught.pending() & self.os.signals.mask;
+        let held = self.local.caught.pending() & effective(self.os.signals.mask);
         if held != SignalSet::EMPTY || self.os.signals.mask_is_stale {
             self.block_for_now(held)?;
             self.requeue(held);

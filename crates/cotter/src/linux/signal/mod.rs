@@ -8,13 +8,15 @@ mod catch;
 mod deliver;
 mod fault;
 mod frame;
+mod intercept;
 mod mask;
 
 pub use abi::{Action, SigInfo, SignalSet, Stack};
 pub use actions::Actions;
 pub use alternate_stack::AlternateStack;
-pub use catch::{Caught, catch};
+pub use catch::{Caught, catch, die_at_once, kick};
 pub use fault::Fault;
+pub use intercept::intercept;
 
 /// A guest thread's signal state.
 pub struct ThreadSignals {
@@ -25,6 +27,8 @@ pub struct ThreadSignals {
     /// The real mask may differ from what `mask` calls for.
     mask_is_stale: bool,
     fault: Option<Fault>,
+    /// Signals that the tool saw although the guest blocks them, and then passed on.
+    passed_on: Vec<SigInfo>,
     /// Every frame repeats the details of the thread's last fault.
     last_trap: fault::Trap,
 }
@@ -37,6 +41,7 @@ impl ThreadSignals {
             waiting_mask: None,
             mask_is_stale: true,
             fault: None,
+            passed_on: Vec::new(),
             last_trap: fault::Trap::default(),
         }
     }

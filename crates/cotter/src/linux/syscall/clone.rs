@@ -8,11 +8,12 @@ use libc::*;
 use rustix::io::Errno;
 
 use super::{Call, Outcome};
-use crate::engine::{Seat, Thread, engine, lock};
+use crate::Fork;
+use crate::engine::{Seat, Thread, engine, flush_tool_output, lock};
 use crate::linux::signal::{SignalSet, ThreadSignals};
-use crate::linux::{ThreadState, memory, sys};
+use crate::linux::{ThreadState, libc_gate, memory, sys, tool_descriptors};
 use crate::x86::kernel_call::{self, Child};
-use crate::x86::{Context, fs_base};
+use crate::x86::{Registers, fs_base};
 
 const CLONE_CLEAR_SIGHAND: u64 = 1 << 32;
 
@@ -45,7 +46,7 @@ impl Request {
         self.flags & u64::from(flag as u32) != 0
     }
 
-    fn start_child(&self, context: &mut Context) {
+    fn start_child(&self, context: &mut Registers) {
         context[Rax] = 0;
         if self.stack_pointer != 0 {
             context[Rsp] = self.stack_pointer;
@@ -81,13 +82,15 @@ extern "sysv64" fn be_born(birth: u64) -> ! {
     if clears_handlers {
         thread.process.actions.clear_handlers();
     }
+    sys::set_signal_mask(SignalSet::ASYNCHRONOUS);
+    thread.start_for_tool();
     thread.run()
 }
 
 impl Thread {
     pub(super) fn clone_task(&mut self, call: &Call) -> Outcome {
         let request = Request::of(call)?;
-        self.block_for_now(SignalSet::ALL)?;
+        self.block_for_now(SignalSet::ASYNCHRONOUS)?;
         Ok(if request.has(CLONE_VM) {
             self.spawn(call, &request)
         } else {
@@ -97,15 +100,27 @@ impl Thread {
 
     /// The child goes on from here, in a copy of the engine.
     fn fork(&mut self, call: &Call, request: &Request) -> Result<u64, Errno> {
+        self.tell_tool(|tool, thread| tool.fork(thread, Fork::Before));
+        // Inlined routines take the tool's locks, so the others must be between two of them.
+        self.stop_others();
+        flush_tool_output();
         self.release_cache();
+        sys::block_all_signals();
         let child = Child { host_fs_base: fs_base(), stack: 0, start: None, argument: 0 };
-        let result = self.alone_in_host(|| make(call, &child))?;
-        if result == 0 {
-            self.process = self.process.child(Arc::clone(&self.process.actions));
+        let result = self.alone_in_host(|| libc_gate::fork_with(|| make(call, &child)));
+        if result != Ok(0) {
+            self.process.resume();
+        } else {
+            self.process = self.process.child(Arc::clone(&self.process.actions), false);
+            self.seat.tid.store(sys::tid(), Release);
+            self.local.caught.clear();
+            tool_descriptors::survive_fork();
             self.seat.survive_fork(&self.process);
             self.seat.tls().inspect(|tls| tls.claim());
-            // SAFETY: this is the child, and it holds no generation.
-            unsafe { engine().space().survive_fork() };
+            if self.nesting == 0 {
+                // SAFETY: this is the child, and it holds no generation.
+                unsafe { engine().space().survive_fork() };
+            }
             self.os.dispatch = None;
             self.os.frees_own_seat = false;
             if request.flags & CLONE_CLEAR_SIGHAND != 0 {
@@ -113,7 +128,14 @@ impl Thread {
             }
             request.start_child(&mut self.context);
         }
-        Ok(result)
+        sys::set_signal_mask(SignalSet::ASYNCHRONOUS);
+        let stage = match result {
+            Ok(0) => Fork::InChild,
+            child => Fork::InParent(child.ok().map(|pid| pid as u32)),
+        };
+        self.context[Rax] = result.unwrap_or_else(sys::encode);
+        self.tell_tool(|tool, thread| tool.fork(thread, stage));
+        result
     }
 
     /// The child shares the address space, and gets a seat of its own.
@@ -121,8 +143,8 @@ impl Thread {
         let (is_thread, parent_waits) = (request.has(CLONE_THREAD), request.has(CLONE_VFORK));
         let process = match &self.process.actions {
             _ if is_thread => Arc::clone(&self.process),
-            actions if request.has(CLONE_SIGHAND) => self.process.child(Arc::clone(actions)),
-            actions => self.process.child(Arc::new(actions.duplicate())),
+            actions if request.has(CLONE_SIGHAND) => self.process.child(Arc::clone(actions), true),
+            actions => self.process.child(Arc::new(actions.duplicate()), true),
         };
         let seat = Seat::take(&process)?;
         process.live_threads.fetch_add(is_thread.into(), AcqRel);
@@ -151,7 +173,8 @@ impl Thread {
         os.frees_own_seat = !parent_waits && !request.has(CLONE_THREAD);
         let thread = Thread::create(seat, Arc::clone(process), self.context.clone(), os);
         request.start_child(&mut thread.context);
-        thread.local.slots.gs_base.set(self.local.slots.gs_base.get());
+        thread.take_number();
+        let local = thread.local;
         seat.seccomp.set(self.seat.seccomp.policy().clone());
 
         let address = (seat.stack_top() - size_of::<Birth>() as u64) & !15;
@@ -166,6 +189,9 @@ impl Thread {
             (address as *mut Birth).write(birth);
             &(*(address as *const Birth)).child
         };
-        self.outside_host(|| make(call, child))
+        sys::block_all_signals();
+        let result = self.outside_host(|| make(call, child));
+        sys::set_signal_mask(SignalSet::ASYNCHRONOUS);
+        result.inspect_err(|_| Thread::free_number(local))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use cotter_x86::Gpr::{Rax, Rbp, Rbx, Rcx, Rdi, Rdx, Rsi, Rsp};
+use cotter_x86::Gpr::{Rdi, Rsi, Rsp};
 use libc::*;
 use rustix::io::Errno;
 
@@ -40,23 +40,7 @@ const MMAP2: i64 = 192;
 const UNSUPPORTED: [i64; 9] = [48, 67, 120, 435, 119, 173, 174, 186, 358];
 
 impl Thread {
-    /// Runs the `int 0x80` instruction at RIP. Returns whether it started.
-    pub fn system_call_32(&mut self, length: u64) -> bool {
-        let low_half = |register| u64::from(self.context[register] as u32);
-        let call = Call {
-            number: low_half(Rax) as i64,
-            arguments: [Rbx, Rcx, Rdx, Rsi, Rdi, Rbp].map(low_half),
-        };
-        self.context.rip += length;
-        let outcome = self.vet(&call, sandbox::I386).unwrap_or_else(|| self.perform_32(&call));
-        let started = self.complete(outcome);
-        if !started {
-            self.context.rip -= length;
-        }
-        started
-    }
-
-    fn perform_32(&mut self, call: &Call) -> Outcome {
+    pub(super) fn perform_32(&mut self, call: &Call) -> Outcome {
         let as_64 = |number| Call { number, ..*call };
         let outcome = match EQUIVALENTS.iter().find(|pair| pair.0 == call.number) {
             Some(&(_, number)) => self.perform(&as_64(number)),

@@ -5,7 +5,7 @@ use rustix::io::Errno;
 
 use super::{Call, Outcome};
 use crate::engine::{Thread, lock};
-use crate::linux::{descriptors, memory};
+use crate::linux::{descriptors, memory, tool_descriptors};
 
 /// Whether the call's first argument is a descriptor. These are the calls that a program would
 /// probe, close or change one with.
@@ -67,7 +67,8 @@ impl Thread {
     pub(super) fn close_range(&mut self, call: &Call) -> Outcome {
         let (mut first, last) =
             (u64::from(call.arguments[0] as u32), u64::from(call.arguments[1] as u32));
-        let reserved = self.process.descriptors.numbers().map(|fd| fd as u64);
+        let reserved =
+            self.process.descriptors.numbers().chain(tool_descriptors::all()).map(|fd| fd as u64);
         let mut reserved: Vec<_> = reserved.filter(|fd| (first..=last).contains(fd)).collect();
         if reserved.is_empty() {
             return self.forward(call);

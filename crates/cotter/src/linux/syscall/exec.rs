@@ -7,14 +7,14 @@ use rustix::io::{Errno, FdFlags, fcntl_getfd};
 use rustix::process::{Resource, getrlimit};
 
 use super::{Call, Outcome};
-use crate::Exit;
-use crate::engine::{Thread, engine, lock};
+use crate::engine::{Thread, engine, flush_tool_output, lock};
 use crate::linux::exec_call::ExecCall;
 use crate::linux::handoff::{self, Handoff};
 use crate::linux::loader::{Command, Program};
 use crate::linux::signal::SignalSet;
 use crate::linux::{descriptors, memory, sys};
 use crate::message::notice;
+use crate::{Exec, Exit};
 
 const MAX_STRING: usize = 128 << 10;
 /// Asks only whether the file may be executed.
@@ -23,12 +23,9 @@ const AT_EXECVE_CHECK: u64 = 0x1_0000;
 /// Reads the arguments or the environment, within the `room` that the kernel allows for both.
 fn read_strings(array: u64, pointer_size: usize, room: &mut usize) -> Result<Vec<CString>, Errno> {
     let mut strings = Vec::new();
-    while array != 0 {
+    for index in (0..).take_while(|_| array != 0) {
         let mut pointer = [0; 8];
-        memory::read_bytes(
-            array + (strings.len() * pointer_size) as u64,
-            &mut pointer[..pointer_size],
-        )?;
+        memory::read_bytes(array + index * pointer_size as u64, &mut pointer[..pointer_size])?;
         let pointer @ 1.. = u64::from_le_bytes(pointer) else { break };
         let string = memory::read_string(pointer, MAX_STRING, Errno::TOOBIG)?;
         *room = room.checked_sub(string.count_bytes() + 1 + 8).ok_or(Errno::TOOBIG)?;
@@ -97,11 +94,15 @@ impl Thread {
         }
         let command = command?;
 
-        self.block_for_now(SignalSet::ALL)?;
-        self.stop_others();
+        self.block_for_now(SignalSet::ASYNCHRONOUS)?;
+        let mut plan = Exec::new(&command.path, &command.arguments, &engine().settings);
+        self.tell_tool(|tool, _| tool.exec(&mut plan));
+        let (follows, host_arguments) = plan.into_choices();
+        self.end_program(Exit::Exec);
         self.process.actions.expose_ignored_faults(true);
         let error = match program {
-            _ if !engine().settings.follow => {
+            _ if !follows => {
+                drop(host_arguments);
                 self.exec_natively(folder, path, flags, command, None)
             }
             Ok(_) if !handoff::host_can_start() => self.exec_natively(
@@ -113,22 +114,34 @@ impl Thread {
             ),
             Ok(program) => {
                 drop((path, command));
-                self.exec_under_host(program)
+                self.exec_under_host(program, host_arguments)
             }
             Err(refusal) => {
                 self.exec_natively(folder, path, flags, command, Some(refusal.to_string()))
             }
         };
         self.process.actions.expose_ignored_faults(false);
-        self.resume_others();
+        self.restart_for_tool();
+        self.process.resume();
         Err(error.into())
     }
 
-    fn exec_under_host(&mut self, Program { executable, command }: Program) -> Errno {
+    fn exec_under_host(
+        &mut self,
+        Program { executable, command }: Program,
+        host_arguments: Vec<CString>,
+    ) -> Errno {
+        let spans_exec = engine().tool.spans_exec();
+        if !spans_exec {
+            self.report(Exit::Exec);
+        }
+        let saved = spans_exec.then(|| self.tell_tool(|tool, _| tool.save()));
+        flush_tool_output();
         let file: OwnedFd = executable.into_file();
         let _room = lock(&self.process.limits).lift();
         let handoff = Handoff {
-            settings: engine().settings.clone(),
+            settings: engine().settings.with_host_arguments(host_arguments),
+            saved,
             command,
             program: file.as_raw_fd(),
             descriptors: self.process.descriptors.clone(),
@@ -136,11 +149,12 @@ impl Thread {
             seccomp: self.seat.seccomp.policy().clone(),
             signal_mask: self.os.signals.mask,
             is_first: self.process.is_first,
-            counts: crate::api::lasting_counts(&self.process),
+            counts: if spans_exec { crate::api::lasting_counts(&self.process) } else { Vec::new() },
         };
         match handoff.prepare() {
             Ok((command, _state)) => {
                 let exec = self.os.next_program.insert(command).prepared();
+                sys::block_all_signals();
                 self.attempt_exec(exec)
             }
             Err(error) => error,

@@ -1,7 +1,6 @@
 //! Calls that change mappings. Each holds the address space's lock until the engine's view agrees.
 
 use std::ops::Range;
-use std::sync::MutexGuard;
 
 use libc::*;
 use rustix::fs::OFlags;
@@ -9,10 +8,10 @@ use rustix::io::Errno;
 
 use super::{Call, Outcome};
 use crate::engine::regions::{FileId, Region};
-use crate::engine::{Space, Thread, engine, lock};
+use crate::engine::{Space, SpaceGuard, Thread, engine, lock};
 use crate::linux::limits::{Kind, UNLIMITED};
 use crate::linux::mapping::PAGE;
-use crate::linux::{descriptors, sys};
+use crate::linux::{descriptors, images, sys};
 
 /// What the kernel maps of a new stack.
 const INITIAL_STACK: u64 = 132 << 10;
@@ -40,7 +39,7 @@ fn describe_file(fd: i32, space: &mut Space) -> (Option<FileId>, bool) {
 
 impl Thread {
     /// Locks the address space, and clears `range` of cached code if the guest insists on it.
-    fn space_for(&mut self, range: &Range<u64>, insists: bool) -> MutexGuard<'static, Space> {
+    fn space_for(&mut self, range: &Range<u64>, insists: bool) -> SpaceGuard {
         if insists { self.space_clear_of(range) } else { engine().space() }
     }
 
@@ -70,6 +69,9 @@ impl Thread {
         let [address, length, protection, flags, fd, _] = call.arguments;
         let has = |flag: i32| flags & flag as u64 != 0;
         let wanted = pages(address, length);
+        if has(MAP_FIXED) {
+            self.unload_images(&wanted);
+        }
         let mut space = self.space_for(&wanted, has(MAP_FIXED | MAP_FIXED_NOREPLACE));
         let mut region =
             Region { shared: has(MAP_SHARED), ..Region::default() }.with_protection(protection);
@@ -79,11 +81,15 @@ impl Thread {
             (region.file, region.file_is_writable) = describe_file(fd as i32, &mut space);
         }
         space.replace(pages(start, length), Some(region));
+        if region.executable && region.file.is_some() && !region.shared {
+            images::note_mapping(descriptors::borrow(fd as i32), start, call.arguments[5]);
+        }
         Ok(start)
     }
 
     pub(super) fn munmap(&mut self, call: &Call) -> Outcome {
         let range = pages(call.arguments[0], call.arguments[1]);
+        self.unload_images(&range);
         let mut space = self.space_clear_of(&range);
         call.make_now()?;
         space.replace(range, None);

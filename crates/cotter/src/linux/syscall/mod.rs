@@ -11,13 +11,14 @@ mod process;
 mod sandbox;
 mod signals;
 
-use cotter_x86::Gpr::{R8, R9, R10, R11, Rax, Rcx, Rdi, Rdx, Rsi};
+use cotter_x86::Gpr::{R11, Rax, Rcx};
 use libc::*;
 use rustix::io::Errno;
 
 pub use sandbox::UserDispatch;
 
 use super::sys;
+use crate::SystemCall;
 use crate::engine::Thread;
 use crate::x86::kernel_call::{self, Progress, Returned};
 
@@ -70,18 +71,49 @@ impl From<Returned> for Outcome {
 }
 
 impl Thread {
-    /// Runs the `syscall` instruction at RIP. Returns whether it started.
-    pub fn system_call(&mut self, length: u64) -> bool {
+    /// Runs the `syscall` or `int 0x80` instruction at RIP. Returns whether it started.
+    pub fn system_call(&mut self, is_32_bit: bool, length: u64) -> bool {
+        if self.prepare_for_call().is_err() {
+            return false;
+        }
+        let address = self.context.rip;
+        let original = SystemCall::from_registers(&self.context, is_32_bit);
+        let mut edited = original;
+        self.is_diverted = false;
+        self.tell_tool(|tool, thread| tool.system_call_entry(thread, &mut edited));
+        if self.is_diverted || self.context.rip != address {
+            return false;
+        }
+        let seen =
+            SystemCall::from_registers(&self.context, is_32_bit).with_edits(&original, &edited);
+        let call = Call { number: seen.number, arguments: seen.arguments };
+
         let context = &mut self.context;
-        let before = (context.rip, context[Rcx], context[R11]);
-        let arguments = [Rdi, Rsi, Rdx, R10, R8, R9].map(|register| context[register]);
-        let call = Call { number: (context[Rax] as i32).into(), arguments };
+        let before = (context[Rcx], context[R11]);
         context.rip += length;
-        (context[Rcx], context[R11]) = (context.rip, context.flags);
-        let outcome = self.vet(&call, sandbox::X86_64).unwrap_or_else(|| self.perform(&call));
+        if !is_32_bit {
+            (context[Rcx], context[R11]) = (context.rip, context.flags);
+        }
+        let vetted = seen.skipped_with().map(|result| Ok(result as u64));
+        let outcome = match vetted
+            .or_else(|| self.vet(&call, if is_32_bit { sandbox::I386 } else { sandbox::X86_64 }))
+        {
+            Some(outcome) => outcome,
+            None if is_32_bit => self.perform_32(&call),
+            None => self.perform(&call),
+        };
+        let is_interrupted =
+            matches!(outcome, Err(Unfinished::NotStarted | Unfinished::Rewound(_)));
         let started = self.complete(outcome);
         if !started {
-            (self.context.rip, self.context[Rcx], self.context[R11]) = before;
+            (self.context.rip, self.context[Rcx], self.context[R11]) =
+                (address, before.0, before.1);
+        }
+        let given = if is_interrupted { SystemCall::RESTARTING } else { self.context[Rax] as i64 };
+        let mut result = given;
+        self.tell_tool(|tool, thread| tool.system_call_exit(thread, &seen, &mut result));
+        if result != given && !is_interrupted {
+            self.context[Rax] = result as u64;
         }
         started
     }
@@ -140,6 +172,10 @@ impl Thread {
             SYS_seccomp => self.seccomp(call),
             SYS_getrlimit | SYS_setrlimit | SYS_prlimit64 => self.resource_limit(call),
 
+            SYS_close => {
+                self.announce_images(|_| true);
+                self.forward(call)
+            }
             SYS_close_range => self.close_range(call),
             SYS_dup2 | SYS_dup3 => self.duplicate_onto(call, second as i32),
             SYS_fcntl if matches!(second as i32, F_DUPFD | F_DUPFD_CLOEXEC) => {

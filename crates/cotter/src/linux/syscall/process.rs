@@ -9,7 +9,7 @@ use crate::Exit;
 use crate::engine::{Thread, engine, lock};
 use crate::linux::memory;
 use crate::linux::signal::SignalSet;
-use crate::x86::{features, kernel_call, vector};
+use crate::x86::{features, frame_image, kernel_call};
 
 const ARCH_SET_GS: u32 = 0x1001;
 const ARCH_SET_FS: u32 = 0x1002;
@@ -21,7 +21,7 @@ const RSEQ_FLAG_UNREGISTER: u64 = 1;
 
 impl Thread {
     pub(super) fn exit_thread(&mut self, status: u64) -> Outcome {
-        self.block_for_now(SignalSet::ALL)?;
+        self.block_for_now(SignalSet::ASYNCHRONOUS)?;
         self.end_thread(Exit::Status(status as u8), status)
     }
 
@@ -33,6 +33,8 @@ impl Thread {
                 _ => self.wind_up(exit),
             }
         } else {
+            self.end_for_tool(exit);
+            crate::linux::sys::block_all_signals();
             lock(&self.process.vacancies).add(self.seat);
             self.leave_host_for_good();
         }
@@ -40,25 +42,28 @@ impl Thread {
     }
 
     pub(super) fn exit_process(&mut self, status: u64) -> Outcome {
-        self.block_for_now(SignalSet::ALL)?;
-        self.wind_up(Exit::Status(status as u8));
-        kernel_call::exit(libc::SYS_exit_group, status, &self.seat.vacant)
+        self.block_for_now(SignalSet::ASYNCHRONOUS)?;
+        self.exit_now(status as u8)
+    }
+
+    pub fn exit_now(&mut self, status: u8) -> ! {
+        self.wind_up(Exit::Status(status));
+        kernel_call::exit(libc::SYS_exit_group, status.into(), &self.seat.vacant)
     }
 
     pub(super) fn arch_prctl(&mut self, call: &Call) -> Outcome {
         let [request, value, ..] = call.arguments;
-        let gs_base = &self.local.slots.gs_base;
         match request as u32 {
             ARCH_SET_FS | ARCH_SET_GS if (value as i64) < 0 || !features::is_canonical(value) => {
                 return Err(Errno::PERM.into());
             }
             ARCH_SET_FS => self.context.fs_base = value,
-            ARCH_SET_GS => gs_base.set(value),
+            ARCH_SET_GS => self.context.gs_base = value,
             ARCH_GET_FS => memory::write(value, self.context.fs_base)?,
-            ARCH_GET_GS => memory::write(value, gs_base.get())?,
+            ARCH_GET_GS => memory::write(value, self.context.gs_base)?,
             ARCH_REQ_XCOMP_PERM => {
                 self.forward(call)?;
-                vector::TILES_PERMITTED.store(true, Relaxed);
+                frame_image::TILES_PERMITTED.store(true, Relaxed);
             }
             // Cached code returns to other places than it was called from.
             ARCH_SHSTK_ENABLE => return Err(Errno::OPNOTSUPP.into()),

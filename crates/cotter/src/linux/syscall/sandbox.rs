@@ -33,9 +33,6 @@ pub struct UserDispatch {
 impl Thread {
     /// What becomes of a call that must not reach the kernel yet, or at all.
     pub(super) fn vet(&mut self, call: &Call, architecture: u32) -> Option<Outcome> {
-        if let Err(unfinished) = self.prepare_for_call() {
-            return Some(Err(unfinished));
-        }
         if self.os.dispatch.is_none() && !self.seat.seccomp.is_enabled() {
             return None;
         }
@@ -46,7 +43,7 @@ impl Thread {
             next_instruction: self.context.rip,
             arguments: call.arguments,
         };
-        if self.is_diverted() {
+        if self.is_dispatched() {
             return Some(self.trap(&input, SYS_USER_DISPATCH, 0));
         }
         let policy = self.seat.seccomp.policy();
@@ -71,7 +68,7 @@ impl Thread {
         })
     }
 
-    fn is_diverted(&mut self) -> bool {
+    fn is_dispatched(&mut self) -> bool {
         let Some(UserDispatch { start, length, is_inclusive, selector }) = self.os.dispatch else {
             return false;
         };
@@ -95,7 +92,7 @@ impl Thread {
     }
 
     fn kill_thread(&mut self, signal: i32) -> ! {
-        sys::set_signal_mask(SignalSet::ALL);
+        sys::set_signal_mask(SignalSet::ASYNCHRONOUS);
         self.end_thread(Exit::Signal(signal), 0)
     }
 

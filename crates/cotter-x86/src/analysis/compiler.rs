@@ -1,0 +1,190 @@
+//! Compiling each routine once for each set of constants, and no more often than pays.
+
+use std::panic::Location;
+use std::sync::Arc;
+
+use iced_x86::InstructionInfoFactory;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::explore::Explorer;
+use super::host::HostCode;
+use super::ir::Needs;
+use super::value::{State, Value};
+use super::{Argument, Call, Host, Input, Invocation, Obstacle, Snippet};
+
+/// After this many large or useless forms of a function, fewer of its arguments count as constant.
+const PATIENCE: u32 = 4;
+
+/// What became of a routine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Treatment {
+    /// It does nothing.
+    Removed,
+    /// It only adds constants to memory, and the additions of a block are merged.
+    Merged,
+    /// Each site has a copy, of this many instructions.
+    Inlined(usize),
+    /// The sites jump to one copy, of this many instructions.
+    Shared(usize),
+    /// It runs as it is, with the host's whole state.
+    Called,
+}
+
+/// What the compiler did with a routine, for its author.
+pub struct Explanation {
+    /// The routine's address.
+    pub function: u64,
+    /// Where the tool asked for the call.
+    pub origin: &'static Location<'static>,
+    /// What became of it.
+    pub treatment: Treatment,
+    /// The instructions that force a full call when they are reached.
+    pub obstacles: Vec<(u64, String, Obstacle)>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct Key {
+    function: u64,
+    /// The environment's address, which differs between calls that are alike, is left as junk.
+    arguments: Vec<Value>,
+    environment: Arc<[u128]>,
+    wants_result: bool,
+}
+
+/// The compiler, with what it has learnt.
+pub struct Compiler {
+    inlines: bool,
+    code: HostCode,
+    facts: InstructionInfoFactory,
+    snippets: FxHashMap<Key, Arc<Snippet>>,
+    disappointments: FxHashMap<u64, u32>,
+    /// What has been explained, if explanations are wanted.
+    explained: Option<FxHashSet<(u64, std::mem::Discriminant<Treatment>)>>,
+    explanations: Vec<Explanation>,
+}
+
+impl Compiler {
+    /// Unless it `inlines`, every routine gets a full call.
+    pub fn new(inlines: bool, explains: bool) -> Self {
+        Self {
+            inlines,
+            code: HostCode::default(),
+            facts: InstructionInfoFactory::new(),
+            snippets: FxHashMap::default(),
+            disappointments: FxHashMap::default(),
+            explained: explains.then(FxHashSet::default),
+            explanations: Vec::new(),
+        }
+    }
+
+    /// Frees the snippets that no code uses any more.
+    pub fn forget_snippets(&mut self) {
+        self.snippets.clear();
+    }
+
+    /// What is new since the last call.
+    pub fn take_explanations(&mut self) -> Vec<Explanation> {
+        std::mem::take(&mut self.explanations)
+    }
+
+    /// `resolve` turns an input into a constant where the site allows.
+    pub(super) fn compile(
+        &mut self,
+        call: &Call,
+        resolve: impl Fn(Input) -> Input,
+        wants_result: bool,
+        host: &dyn Host,
+    ) -> Invocation {
+        let level = if self.inlines {
+            self.disappointments.get(&call.function).map_or(0, |it| it / PATIENCE)
+        } else {
+            2
+        };
+        let environment = Input::Constant(call.environment.as_ptr() as u64);
+        let classify = |argument: &Argument| match *argument {
+            Argument::Value(input) => match resolve(input) {
+                input @ Input::Constant(value) if level == 0 => (Value::Constant(value), input),
+                input => (Value::Unknown, input),
+            },
+            Argument::Environment => {
+                (if level < 2 { Value::Junk } else { Value::Unknown }, environment)
+            }
+            Argument::State => (Value::State(0), environment),
+            Argument::Context(offset) => (Value::Context(offset as i32), environment),
+        };
+        let (arguments, inputs) = call.arguments.iter().map(classify).unzip();
+        let constant_bytes = if level < 2 { Arc::clone(&call.environment) } else { Arc::default() };
+        let key =
+            Key { function: call.function, arguments, environment: constant_bytes, wants_result };
+        let snippet = self.snippets.get(&key).cloned().unwrap_or_else(|| {
+            let snippet = Arc::new(self.build(&key, host));
+            if snippet.is_shared() || snippet.always_escapes() {
+                *self.disappointments.entry(call.function).or_default() += 1;
+            }
+            self.explain(call, &snippet, host);
+            self.snippets.insert(key, Arc::clone(&snippet));
+            snippet
+        });
+        Invocation {
+            snippet,
+            inputs,
+            origin: call.origin,
+            environment: Arc::clone(&call.environment),
+        }
+    }
+
+    fn build(&mut self, key: &Key, host: &dyn Host) -> Snippet {
+        let environment = Value::Constant(key.environment.as_ptr() as u64);
+        let arguments: Vec<_> = key
+            .arguments
+            .iter()
+            .map(|&it| if it == Value::Junk { environment } else { it })
+            .collect();
+        let first = (!self.inlines).then_some(Obstacle::Disabled);
+        let attempt = |obstacle| {
+            let explorer = Explorer {
+                host,
+                code: &mut self.code,
+                facts: &mut self.facts,
+                environment: &key.environment,
+                anchor: None,
+                state: State::at_entry(),
+                ops: Vec::new(),
+                needs: Needs::default(),
+            };
+            let graph = explorer.explore(key.function, &arguments, obstacle);
+            Snippet::new(graph, &arguments, key.wants_result, Arc::clone(&key.environment))
+        };
+        [first, Some(Obstacle::Size)].into_iter().find_map(attempt).expect("a full call is small")
+    }
+
+    fn explain(&mut self, call: &Call, snippet: &Snippet, host: &dyn Host) {
+        let treatment = match &snippet.updates {
+            Some(updates) if updates.is_empty() => Treatment::Removed,
+            Some(_) => Treatment::Merged,
+            None if snippet.always_escapes() => Treatment::Called,
+            None if snippet.is_shared() => Treatment::Shared(snippet.size),
+            None => Treatment::Inlined(snippet.size),
+        };
+        let kind = (call.function, std::mem::discriminant(&treatment));
+        if self.explained.as_mut().is_some_and(|explained| explained.insert(kind)) {
+            let mut obstacles: Vec<_> =
+                snippet.escapes.iter().map(|escape| escape.obstacle).collect();
+            obstacles.sort_by_key(|obstacle| obstacle.0);
+            obstacles.dedup();
+            let mut text = |address| {
+                self.code.at(address, host).map(|it| crate::inspect::disassemble(&it.raw))
+            };
+            let obstacles = obstacles
+                .into_iter()
+                .map(|(at, why)| (at, text(at).unwrap_or_default(), why))
+                .collect();
+            self.explanations.push(Explanation {
+                function: call.function,
+                origin: call.origin,
+                treatment,
+                obstacles,
+            });
+        }
+    }
+}

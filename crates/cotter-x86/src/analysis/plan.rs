@@ -1,0 +1,289 @@
+//! From a tool's requests to what happens at each instruction of a trace.
+
+use std::ops::Range;
+use std::panic::Location;
+use std::sync::Arc;
+
+use super::{
+    Action, Argument, Call, Compiler, Destination, Edit, Host, Input, Point, Request, Snippet,
+    Update,
+};
+use crate::instruction::Flow;
+use crate::{DecodedTrace, Instruction, Version};
+
+/// A snippet, and the values for its arguments.
+#[derive(Clone)]
+pub(crate) struct Invocation {
+    pub snippet: Arc<Snippet>,
+    pub inputs: Vec<Input>,
+    pub origin: &'static Location<'static>,
+    pub environment: Arc<[u128]>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Step {
+    Update(Update),
+    Call {
+        condition: Option<Invocation>,
+        is_predicated: bool,
+        call: Invocation,
+        result: Option<Destination>,
+    },
+    Jump(Input),
+    SwitchVersion(Input, u64, u16),
+}
+
+impl Step {
+    pub fn invocations(&self) -> impl Iterator<Item = &Invocation> {
+        let both = match self {
+            Self::Call { condition, call, .. } => [condition.as_ref(), Some(call)],
+            _ => [None, None],
+        };
+        both.into_iter().flatten()
+    }
+
+    /// Whether it can see or change the guest's course, so that all counts must be exact at it.
+    fn may_leave(&self) -> bool {
+        matches!(self, Self::Jump(_) | Self::SwitchVersion(..))
+            || self.invocations().any(|it| it.snippet.has_context && !it.snippet.escapes.is_empty())
+    }
+
+    /// Whether it is a routine that gets nothing of the guest's but its arguments, and changes nothing.
+    pub fn sees_only_inputs(&self) -> bool {
+        matches!(
+            self,
+            Self::Update(_) | Self::Call { result: None | Some(Destination::Slot(_)), .. }
+        ) && self.invocations().all(|it| !it.snippet.has_context)
+    }
+
+    pub fn uses(&self, input: Input) -> bool {
+        matches!(self, Self::Call { is_predicated: true, .. } if input == Input::Executing)
+            || matches!(self, Self::Jump(target) if *target == input)
+            || self.invocations().any(|it| it.inputs.contains(&input))
+    }
+}
+
+/// What happens at one instruction.
+#[derive(Clone, Default)]
+pub(crate) struct Steps {
+    pub before: Vec<Step>,
+    pub after: Vec<Step>,
+    pub taken: Vec<Step>,
+    pub is_deleted: bool,
+    pub splits_repeat: bool,
+    /// The index of a memory operand, and the slot that has its new address.
+    pub redirects: Vec<(usize, usize)>,
+    pub target_version: Option<u16>,
+}
+
+impl Steps {
+    pub fn has_edge_steps(&self) -> bool {
+        !self.after.is_empty() || !self.taken.is_empty()
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Step> {
+        self.before.iter().chain(&self.after).chain(&self.taken)
+    }
+}
+
+/// All that is added to a trace, compiled.
+#[derive(Clone, Default)]
+pub struct Plan {
+    /// Empty if nothing is.
+    steps: Vec<Steps>,
+    segments: Vec<Range<usize>>,
+}
+
+impl Plan {
+    /// The runs of instructions that are counted together: the blocks, cut where a tool may leave.
+    pub fn segments(&self) -> &[Range<usize>] {
+        &self.segments
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.steps.is_empty()
+    }
+
+    pub(crate) fn at(&self, index: usize) -> &Steps {
+        static NOTHING: Steps = Steps {
+            before: Vec::new(),
+            after: Vec::new(),
+            taken: Vec::new(),
+            is_deleted: false,
+            splits_repeat: false,
+            redirects: Vec::new(),
+            target_version: None,
+        };
+        self.steps.get(index).unwrap_or(&NOTHING)
+    }
+
+    /// Replaces this with the plan for `requests`. Those for other addresses are passed over.
+    pub fn make<'a>(
+        &mut self,
+        trace: &DecodedTrace,
+        version: Version,
+        requests: impl Iterator<Item = &'a Request>,
+        compiler: &mut Compiler,
+        host: &dyn Host,
+    ) {
+        self.steps.clear();
+        let instructions = trace.instructions();
+        let mut insertions = Vec::new();
+        for (address, edit) in requests {
+            let Ok(index) = instructions.binary_search_by_key(address, Instruction::address) else {
+                continue;
+            };
+            self.steps.resize_with(instructions.len(), Steps::default);
+            let block = || {
+                trace
+                    .blocks()
+                    .iter()
+                    .find(|block| block.contains(&index))
+                    .expect("blocks cover the trace")
+            };
+            match *edit {
+                // The calls before the first instruction of a resumed trace have been made.
+                Edit::Insert(Point::Before, ..) if index == 0 && version.is_resumed() => {}
+                Edit::Insert(Point::Anywhere, ..) if index == 0 && version.is_resumed() => {}
+                Edit::Insert(Point::Anywhere, order, ref action) => {
+                    let spot =
+                        block().clone().find(|&it| instructions[it].kills_flags()).unwrap_or(index);
+                    insertions.push((spot, Point::Before, order, action));
+                }
+                Edit::Insert(point, order, ref action) => {
+                    insertions.push((index, point, order, action))
+                }
+                Edit::Delete => self.steps[index].is_deleted = true,
+                Edit::SplitRepeat => self.steps[index].splits_repeat = true,
+                Edit::Redirect(operand, slot) => self.steps[index].redirects.push((operand, slot)),
+                Edit::TargetVersion(target) => {
+                    self.steps[block().end - 1].target_version = Some(target)
+                }
+            }
+        }
+        insertions.sort_by_key(|&(index, point, order, _)| (index, point, order));
+        for group in insertions.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
+            let (index, point, ..) = group[0];
+            let site = Site {
+                instruction: &instructions[index],
+                is_repeating: index == 0 && version.is_repeating(),
+                taken: None,
+            };
+            let actions: Vec<_> = group.iter().map(|it| it.3).collect();
+            site.add(point, &actions, &mut self.steps[index], &mut |call, resolve, wants| {
+                compiler.compile(call, resolve, wants, host)
+            });
+        }
+        self.cut_segments(trace);
+    }
+
+    fn cut_segments(&mut self, trace: &DecodedTrace) {
+        self.segments.clear();
+        for block in trace.blocks() {
+            let mut start = block.start;
+            for index in (block.start + 1..block.end).take(self.steps.len()) {
+                if self.steps[index - 1]
+                    .after
+                    .iter()
+                    .chain(&self.steps[index].before)
+                    .any(Step::may_leave)
+                {
+                    self.segments.push(std::mem::replace(&mut start, index)..index);
+                }
+            }
+            self.segments.push(start..block.end);
+        }
+    }
+}
+
+type Compile<'a> = dyn FnMut(&Call, &dyn Fn(Input) -> Input, bool) -> Invocation + 'a;
+
+/// What is known at a point.
+#[derive(Clone, Copy)]
+struct Site<'a> {
+    instruction: &'a Instruction,
+    is_repeating: bool,
+    taken: Option<bool>,
+}
+
+fn calls(action: &Action) -> impl Iterator<Item = &Call> {
+    let both = match action {
+        Action::Call { condition, call, .. } => [condition.as_ref(), Some(call)],
+        _ => [None, None],
+    };
+    both.into_iter().flatten()
+}
+
+impl Site<'_> {
+    fn add(self, point: Point, actions: &[&Action], steps: &mut Steps, compile: &mut Compile) {
+        let mut on_edge = |taken, actions: &[&Action], steps: &mut Vec<Step>| {
+            actions.iter().for_each(|action| Self { taken, ..self }.push(action, steps, compile));
+        };
+        match point {
+            Point::After => on_edge(Some(false), actions, &mut steps.after),
+            Point::Taken => on_edge(Some(true), actions, &mut steps.taken),
+            Point::Before | Point::Anywhere => {
+                let (stay, moved) = actions.split_at(self.first_for_edges(actions, steps));
+                on_edge(None, stay, &mut steps.before);
+                on_edge(Some(false), moved, &mut steps.after);
+                on_edge(Some(true), moved, &mut steps.taken);
+            }
+        }
+    }
+
+    /// A call that asks which way a branch goes can move onto its edges, where that is a constant,
+    /// if neither it nor any later one could tell.
+    fn first_for_edges(&self, actions: &[&Action], steps: &Steps) -> usize {
+        let arguments = |action: &&Action| {
+            calls(action).flat_map(|call| call.arguments.clone()).collect::<Vec<_>>()
+        };
+        let asks = |action| arguments(action).contains(&Argument::Value(Input::Taken));
+        let can_move = |action: &&Action| {
+            matches!(action, Action::Call { result: None | Some(Destination::Slot(_)), .. })
+                && !arguments(action).iter().any(|it| matches!(it, Argument::Context(_)))
+        };
+        let first = (self.instruction.flow == Flow::Conditional && !steps.is_deleted)
+            .then(|| actions.iter().position(asks));
+        first
+            .flatten()
+            .filter(|&first| actions[first..].iter().all(can_move))
+            .unwrap_or(actions.len())
+    }
+
+    fn resolve(&self, input: Input) -> Input {
+        let instruction = self.instruction;
+        let known = match input {
+            Input::Address(address) => address.constant(),
+            Input::Target => instruction.direct_target(),
+            Input::Taken if instruction.is_conditional_jump() => self.taken.map(u64::from),
+            Input::Taken => Some(instruction.is_branch().into()),
+            Input::Executing if self.is_repeating || !instruction.is_predicated() => Some(1),
+            Input::FirstIteration if self.is_repeating || !instruction.is_repeated() => Some(0),
+            Input::FirstIteration => return Input::Executing,
+            _ => None,
+        };
+        known.map_or(input, Input::Constant)
+    }
+
+    fn push(&self, action: &Action, steps: &mut Vec<Step>, compile: &mut Compile) {
+        let resolve = |input| self.resolve(input);
+        match *action {
+            Action::Jump(target) => steps.push(Step::Jump(resolve(target))),
+            Action::SwitchVersion(input, value, version) => {
+                steps.push(Step::SwitchVersion(input, value, version))
+            }
+            Action::Call { ref condition, is_predicated, ref call, result } => {
+                let condition =
+                    condition.as_ref().map(|condition| compile(condition, &resolve, true));
+                let is_predicated = is_predicated && resolve(Input::Executing) == Input::Executing;
+                let call = compile(call, &resolve, result.is_some());
+                match &call.snippet.updates {
+                    Some(updates) if condition.is_none() && !is_predicated => {
+                        steps.extend(updates.iter().copied().map(Step::Update))
+                    }
+                    _ => steps.push(Step::Call { condition, is_predicated, call, result }),
+                }
+            }
+        }
+    }
+}

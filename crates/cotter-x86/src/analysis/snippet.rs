@@ -1,0 +1,175 @@
+//! A routine, compiled for one set of constant arguments.
+
+use std::panic::Location;
+use std::sync::Arc;
+
+use super::colour::{Colouring, colour};
+use super::explore::Graph;
+use super::ir::{Block, Departure, End, Needs, Op};
+use super::value::Value;
+use super::{Obstacle, Update, prune, update};
+use crate::marks::Borrowed;
+use crate::{Gpr, Version};
+
+/// Larger code exists once, and each site jumps to it.
+const LARGEST_COPIED: usize = 48;
+const LARGEST: usize = 1200;
+
+/// How to get a value that a routine had when it escaped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Held {
+    /// It is this.
+    Constant(u64),
+    /// It is an address at this distance from the routine's first stack pointer.
+    Stack(i32),
+    /// It is an address at this offset in the context.
+    Context(i32),
+    /// It is an address at this offset in the thread's tool state.
+    State(i32),
+    /// It is in the register that has this colour at the site.
+    Colour(u8),
+    /// It is in this word of the frame in the slots.
+    Frame(u8),
+}
+
+/// All that the routine's own code needs in order to take over.
+pub struct Escape {
+    /// The instruction that it starts at.
+    pub address: u64,
+    /// Its registers, where they matter.
+    pub registers: Vec<(Gpr, Held)>,
+    /// Words of its frame, by their distance from its first stack pointer.
+    pub frame: Vec<(i32, Held)>,
+    /// What stopped the inlining, and at which address.
+    pub obstacle: (u64, Obstacle),
+}
+
+/// Code that can run in any free registers.
+pub struct Snippet {
+    /// In the order of their layout, with their indices.
+    pub(crate) blocks: Vec<(usize, Block)>,
+    pub(crate) colouring: Colouring,
+    pub(crate) needs: Needs,
+    pub(crate) changes_flags: bool,
+    pub(crate) size: usize,
+    /// If it does nothing but these, they stand in for it.
+    pub(crate) updates: Option<Vec<Update>>,
+    /// The routine's address.
+    pub function: u64,
+    /// One for each block that escapes, in order.
+    pub escapes: Vec<Escape>,
+    /// Whether the routine is given any part of the context.
+    pub has_context: bool,
+    /// Its code may hold the address of these.
+    pub(super) _environment: Arc<[u128]>,
+}
+
+impl Snippet {
+    /// `None` if the code is too large, or needs too many registers.
+    pub(super) fn new(
+        mut graph: Graph,
+        arguments: &[Value],
+        wants_result: bool,
+        environment: Arc<[u128]>,
+    ) -> Option<Self> {
+        prune::cut_doomed_paths(&mut graph);
+        let function = graph.function();
+        let mut blocks = graph.blocks;
+        let order = prune::layout(&blocks);
+        let needed = prune::remove_dead_work(&mut blocks, &order, wants_result);
+        let colouring = colour(&blocks, &order, &needed, wants_result)?;
+        let blocks: Vec<_> = order.iter().map(|&index| (index, blocks[index].clone())).collect();
+        let (all, ops) =
+            (|| blocks.iter().map(|it| &it.1), || blocks.iter().flat_map(|it| &it.1.ops));
+        let branches = all().filter(|it| matches!(it.end, End::Branch { .. })).count();
+        let departures = all().filter_map(|it| {
+            if let End::Escape(departure) = &it.end { Some(&**departure) } else { None }
+        });
+        let escapes: Vec<_> =
+            departures.map(|departure| Escape::new(departure, &colouring)).collect();
+        let is_straight = branches == 0 && escapes.is_empty() && !wants_result;
+        let snippet = Self {
+            needs: all().fold(Needs::default(), |needs, block| needs | block.needs),
+            changes_flags: ops().any(|op| op.writes().flags != 0),
+            size: ops().filter(|op| matches!(op, Op::Native(_))).count() + branches,
+            updates: is_straight.then(|| update::as_updates(ops())).flatten(),
+            has_context: arguments.iter().any(|it| matches!(it, Value::Context(_))),
+            _environment: environment,
+            function,
+            escapes,
+            colouring,
+            blocks,
+        };
+        (snippet.size <= LARGEST).then_some(snippet)
+    }
+
+    pub(crate) fn is_shared(&self) -> bool {
+        self.size > LARGEST_COPIED
+    }
+
+    pub(crate) fn always_escapes(&self) -> bool {
+        !self.blocks.iter().any(|(_, block)| matches!(block.end, End::Return))
+    }
+
+    /// The XMM registers whose guest values are in their slots while it runs.
+    pub fn vectors(&self) -> u16 {
+        self.needs.vectors
+    }
+
+    /// Whether the guest's MXCSR is in its slot while it runs.
+    pub fn uses_mxcsr(&self) -> bool {
+        self.needs.mxcsr
+    }
+}
+
+impl Escape {
+    fn new(departure: &Departure, colouring: &Colouring) -> Self {
+        let held = |value, computed: Option<Held>| match value {
+            Value::Junk => None,
+            Value::Constant(value) => Some(Held::Constant(value)),
+            Value::Stack(offset) => Some(Held::Stack(offset)),
+            Value::Context(offset) => Some(Held::Context(offset)),
+            Value::State(offset) => Some(Held::State(offset)),
+            Value::Tainted | Value::Unknown => computed,
+        };
+        let register = |register: Gpr| {
+            let colour = colouring.of_variable[register as usize].map(Held::Colour);
+            Some((register, held(departure.registers[register as usize], colour)?))
+        };
+        let word = |&(word, value): &(usize, Value)| {
+            Some((
+                8 * word as i32 - crate::slots::FRAME_BELOW,
+                held(value, Some(Held::Frame(word as u8)))?,
+            ))
+        };
+        Self {
+            address: departure.address,
+            registers: Gpr::ALL.into_iter().filter_map(register).collect(),
+            frame: departure.frame.iter().filter_map(word).collect(),
+            obstacle: departure.obstacle,
+        }
+    }
+}
+
+/// What the engine needs when a snippet escapes at one place in the cache.
+pub struct CallSite {
+    /// The code there.
+    pub snippet: Arc<Snippet>,
+    /// The register of each colour.
+    pub registers: [Gpr; 15],
+    /// What of the guest's is in the slots.
+    pub borrowed: Borrowed,
+    /// The register that the routine's result goes in.
+    pub result: Option<Gpr>,
+    /// The guest's RIP, or `None` if it is the target in its slot.
+    pub rip: Option<u64>,
+    /// The version of the code.
+    pub version: Version,
+    /// Whether the guest's instruction has run.
+    pub is_after: bool,
+    /// The cache address at which to go on.
+    pub resume: u64,
+    /// Where the tool asked for the call.
+    pub origin: &'static Location<'static>,
+    pub(crate) _environment: Arc<[u128]>,
+}

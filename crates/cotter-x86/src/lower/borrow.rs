@@ -1,0 +1,284 @@
+//! Borrowing the guest's registers and flags.
+//!
+//! What is borrowed goes back only when the guest needs it, so neighbouring calls share one save,
+//! and what the guest overwrites first is never reloaded.
+
+use std::mem::offset_of;
+
+use iced_x86::Mnemonic;
+
+use super::Lowering;
+use crate::Gpr::{self, *};
+use crate::GprSet;
+use crate::asm::{Mem, Width};
+use crate::effects::sets_all_flags;
+use crate::instruction::Flow;
+use crate::marks::Borrowed;
+use crate::slots::Slots;
+
+/// How many instructions ahead the choice of a register looks.
+const LOOKAHEAD: usize = 12;
+/// Programs overwrite the first of these most often.
+pub(super) const PREFERRED: [Gpr; 15] =
+    [Rax, Rcx, Rsi, Rdi, Rdx, R8, R9, R10, R11, Rbx, Rbp, R12, R13, R14, R15];
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Flags {
+    #[default]
+    InPlace,
+    /// In place, and in the slot.
+    Copied,
+    InSlot,
+    /// Gone, but the comparison that set them can be made again.
+    Rebuildable,
+    /// Gone, and the current instruction sets them anew.
+    Dead,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Loans {
+    /// The registers whose guest values are in their slots.
+    saved: GprSet,
+    /// The registers that no longer hold their guest values.
+    pub taken: GprSet,
+    flags: Flags,
+    /// The node that set the flags, if it is a comparison whose operands have not changed.
+    comparison: Option<usize>,
+    /// What the current instruction overwrites, with no chance for anything to see it first.
+    dead: GprSet,
+    flags_are_dead: bool,
+    /// The flags may be rebuilt instead of saved: no point or context comes before their return.
+    pub may_rebuild: bool,
+}
+
+impl Loans {
+    pub fn of(registers: GprSet) -> Self {
+        Self { saved: registers, taken: registers, ..Self::default() }
+    }
+
+    pub fn borrowed(&self) -> Borrowed {
+        Borrowed { registers: self.taken & self.saved, flags: self.flags == Flags::InSlot }
+    }
+
+    pub fn flags_are_free(&self) -> bool {
+        self.flags_are_dead || !matches!(self.flags, Flags::InPlace)
+    }
+
+    /// A routine that sees the context may have changed anything in it.
+    pub fn forget_copies(&mut self) {
+        self.saved = self.saved & self.taken;
+        self.comparison = None;
+        if self.flags == Flags::Copied {
+            self.flags = Flags::InPlace;
+        }
+    }
+}
+
+pub(super) fn spill_slot(register: Gpr) -> Mem {
+    Mem::gs(offset_of!(Slots, spills) + 8 * register as usize)
+}
+
+impl Lowering<'_> {
+    /// Declares that nothing before the current instruction looks at more than `observed`.
+    pub(super) fn allow_dead(&mut self, observed: GprSet, wants_registers: bool) {
+        let node = self.node();
+        if node.section.is_none() && !node.steps.is_deleted && node.instruction.cannot_fault() {
+            self.loans.flags_are_dead = node.instruction.kills_flags();
+            if wants_registers {
+                self.loans.dead = self.effects(self.index).kills().without(Rsp) - observed;
+            }
+        }
+    }
+
+    /// Makes sure that the register's slot has its guest value.
+    pub(super) fn save(&mut self, register: Gpr) {
+        if !(self.loans.saved | self.loans.taken).contains(register) {
+            self.out.asm.store(spill_slot(register), register);
+            // The stack pointer changes behind the back of this bookkeeping.
+            self.loans.saved = self.loans.saved.with(register).without(Rsp);
+        }
+    }
+
+    /// Makes the register free to overwrite.
+    pub(super) fn spill(&mut self, register: Gpr) {
+        if self.loans.dead.contains(register) && !self.loans.saved.contains(register) {
+            self.is_quiet = true;
+        } else {
+            self.save(register);
+        }
+        self.loans.taken = self.loans.taken.with(register);
+        self.loans.saved = self.loans.saved | (self.loans.taken & GprSet::EMPTY.with(Rsp));
+    }
+
+    pub(super) fn reload(&mut self, register: Gpr) {
+        if self.loans.borrowed().registers.contains(register) {
+            self.out.asm.load(Width::Qword, register, spill_slot(register));
+            self.loans.taken = self.loans.taken.without(register);
+        }
+    }
+
+    /// Records that the register itself has been given a new guest value.
+    pub(super) fn overwrote(&mut self, registers: GprSet) {
+        self.loans.taken = self.loans.taken - registers;
+        self.loans.saved = self.loans.saved - registers;
+    }
+
+    /// Gives the guest's register the value in `from`, which may be borrowed.
+    pub(super) fn assign(&mut self, register: Gpr, from: Gpr) {
+        self.loans.comparison = None;
+        self.out.asm.store(spill_slot(register), from);
+        (self.loans.saved, self.loans.taken) =
+            (self.loans.saved.with(register), self.loans.taken.with(register));
+        self.reload(Rsp);
+        self.loans.saved = self.loans.saved.without(Rsp);
+    }
+
+    /// The cheapest register to take, other than those to `avoid`. It is not yet spilled.
+    pub(super) fn cheapest(&mut self, avoid: GprSet) -> Gpr {
+        let (mut needed_soon, mut needed, mut given_up) =
+            (GprSet::EMPTY, GprSet::EMPTY, GprSet::EMPTY);
+        for index in (self.index..self.nodes.len()).take(LOOKAHEAD) {
+            let (effects, flow) = (self.effects(index), self.nodes[index].instruction.flow);
+            needed = needed | (effects.reads - given_up);
+            given_up = given_up | ((effects.kills() | super::indirect::spilled_by(flow)) - needed);
+            if index <= self.index + 1 {
+                needed_soon = needed;
+            }
+            if flow != Flow::Next {
+                break;
+            }
+        }
+        let Loans { saved, taken, dead, .. } = self.loans;
+        let cost = |register: Gpr| {
+            let must_store = !(saved | taken | dead).contains(register);
+            let must_reload = !(taken | given_up).contains(register);
+            2 * (usize::from(must_store) + usize::from(must_reload))
+                + usize::from(needed.contains(register))
+                + 2 * usize::from(needed_soon.contains(register))
+        };
+        let candidates = PREFERRED.into_iter().filter(|&register| !avoid.contains(register));
+        candidates.min_by_key(|&register| cost(register)).expect("a register is left over")
+    }
+
+    pub(super) fn borrow(&mut self, avoid: GprSet) -> Gpr {
+        let register = self.cheapest(avoid);
+        self.spill(register);
+        register
+    }
+
+    /// Makes the arithmetic flags free to overwrite. This may take RAX.
+    pub(super) fn borrow_flags(&mut self) {
+        self.loans.flags = match self.loans.flags {
+            Flags::Copied => Flags::InSlot,
+            Flags::InPlace if self.loans.flags_are_dead => {
+                self.is_quiet = true;
+                Flags::Dead
+            }
+            Flags::InPlace if self.loans.may_rebuild && self.loans.comparison.is_some() => {
+                Flags::Rebuildable
+            }
+            Flags::InPlace => {
+                self.spill(Rax);
+                self.out.asm.flags_to_rax();
+                self.out.asm.store(Mem::gs(offset_of!(Slots, flags)), Rax);
+                Flags::InSlot
+            }
+            gone => gone,
+        };
+    }
+
+    pub(super) fn rebuild_flags(&mut self) {
+        if let (Flags::Rebuildable, Some(index)) = (self.loans.flags, self.loans.comparison) {
+            self.effects(index).reads.iter().for_each(|register| self.reload(register));
+            self.out.asm.bytes(self.nodes[index].bytes);
+            self.loans.flags = Flags::InPlace;
+        }
+        self.loans.may_rebuild = false;
+    }
+
+    /// This may take RAX.
+    pub(super) fn return_flags(&mut self) {
+        self.rebuild_flags();
+        if self.loans.flags == Flags::InSlot {
+            self.spill(Rax);
+            self.out.asm.load(Width::Qword, Rax, Mem::gs(offset_of!(Slots, flags)));
+            self.out.asm.flags_from_rax();
+            self.loans.flags = Flags::Copied;
+        }
+    }
+
+    /// Gives the guest back everything but the registers `kept`.
+    pub(super) fn return_all_but(&mut self, kept: GprSet) {
+        self.return_flags();
+        (self.loans.taken - kept).iter().for_each(|register| self.reload(register));
+    }
+
+    /// Gives back what the current instruction needs.
+    pub(super) fn prepare_for_instruction(&mut self) {
+        let instruction = self.node().instruction;
+        if self.loans.taken == GprSet::EMPTY && self.loans.flags == Flags::InPlace {
+            return;
+        }
+        let effects = self.effects(self.index);
+        if instruction.flow != Flow::Next {
+            return self
+                .return_all_but(super::indirect::spilled_by(instruction.flow) - effects.reads);
+        }
+        if effects.reads_flags != 0
+            || (effects.writes_flags != 0 && !sets_all_flags(&instruction.raw))
+        {
+            self.return_flags();
+        }
+        effects.reads.iter().for_each(|register| self.reload(register));
+    }
+
+    /// Records that the current instruction has run.
+    pub(super) fn note_effects(&mut self) {
+        let instruction = self.node().instruction;
+        let raw = &instruction.raw;
+        (self.loans.dead, self.loans.flags_are_dead) = (GprSet::EMPTY, false);
+        if raw.rflags_modified() != 0 {
+            if self.loans.flags != Flags::InSlot || self.effects(self.index).writes_flags != 0 {
+                self.loans.flags = Flags::InPlace;
+            }
+            let compares = matches!(raw.mnemonic(), Mnemonic::Cmp | Mnemonic::Test)
+                && instruction.cannot_fault();
+            self.loans.comparison = compares.then_some(self.index);
+        } else if let Some(index) = self.loans.comparison {
+            // Finding out what an instruction writes takes time, so only calls are worth it.
+            let is_useful = self.has_steps
+                && self.nodes[self.index..].iter().take(4).any(|node| node.steps.has_edge_steps());
+            if !is_useful
+                || self.effects(self.index).writes & self.effects(index).reads != GprSet::EMPTY
+            {
+                self.loans.comparison = None;
+            }
+        }
+        if self.loans.saved | self.loans.taken != GprSet::EMPTY {
+            let written = self.effects(self.index).writes;
+            self.overwrote(written);
+        }
+    }
+
+    /// Emits code that only some executions run, and that then rejoins the others.
+    pub(super) fn sometimes(&mut self, emit: impl FnOnce(&mut Self)) {
+        let before = self.loans;
+        emit(self);
+        (self.loans.taken - before.taken).iter().for_each(|register| self.reload(register));
+        let comparison = self.loans.comparison;
+        self.loans =
+            Loans { saved: before.saved & (self.loans.saved | before.taken), comparison, ..before };
+    }
+
+    /// Emits code that leaves the fragment, and carries on as if it were not there.
+    pub(super) fn aside(&mut self, emit: impl FnOnce(&mut Self)) {
+        let before = (self.loans, self.owed.clone(), self.is_quiet);
+        self.is_quiet = true;
+        emit(self);
+        // Giving the marks back what was paid here keeps them true for the code that follows.
+        let paid = std::mem::replace(&mut self.owed, before.1.clone());
+        paid.iter().for_each(|update| self.out.marks.owe(update.negated()));
+        before.1.iter().for_each(|&update| self.out.marks.owe(update));
+        (self.loans, self.is_quiet) = (before.0, before.2);
+    }
+}

@@ -1,0 +1,260 @@
+//! Placing a compiled routine in the guest's spare registers.
+
+use std::mem::offset_of;
+use std::sync::Arc;
+
+use iced_x86::{OpKind, Register};
+
+use super::Lowering;
+use super::borrow::PREFERRED;
+use super::exit::Stub;
+use super::steps::Moment;
+use crate::Gpr::{self, Rax};
+use crate::GprSet;
+use crate::analysis::{Block, CallSite, End, Input, Invocation, Native, Op, Snippet, Source};
+use crate::asm::{Mem, Width};
+use crate::slots::Slots;
+
+/// A snippet, and the register of each of its colours.
+struct Instance<'a> {
+    snippet: &'a Snippet,
+    registers: [Gpr; 15],
+    used: GprSet,
+    inputs: &'a [Input],
+}
+
+impl Instance<'_> {
+    fn of(&self, variable: u8) -> Option<Gpr> {
+        self.snippet.colouring.of_variable[usize::from(variable)]
+            .map(|colour| self.registers[usize::from(colour)])
+    }
+
+    fn renamed(&self, native: &Native) -> iced_x86::Instruction {
+        let rename = |register| match Gpr::containing(register).and_then(|gpr| self.of(gpr as u8)) {
+            Some(gpr) => gpr.part_like(register),
+            None => register,
+        };
+        let mut raw = native.raw;
+        for index in
+            (0..raw.op_count()).filter(|&index| native.raw.op_kind(index) == OpKind::Register)
+        {
+            raw.set_op_register(index, rename(raw.op_register(index)));
+        }
+        let base = native.base.and_then(|variable| self.of(variable));
+        raw.set_memory_base(base.map_or(rename(raw.memory_base()), Gpr::to_iced));
+        raw.set_memory_index(rename(raw.memory_index()));
+        if raw.memory_displ_size() == 0
+            && matches!(raw.memory_base().full_register(), Register::RBP | Register::R13)
+        {
+            raw.set_memory_displ_size(1);
+        }
+        raw
+    }
+}
+
+impl Lowering<'_> {
+    /// Runs a routine. Returns the register that has its result, if that is wanted.
+    pub(super) fn invoke(
+        &mut self,
+        call: &Invocation,
+        wants_result: bool,
+        moment: Moment,
+    ) -> Option<Gpr> {
+        let snippet = &*call.snippet;
+        if snippet.changes_flags || call.inputs.iter().any(Input::changes_flags) {
+            self.borrow_flags();
+        }
+        self.expose_context(snippet, moment);
+        let instance = self.assign_registers(call);
+        let result = wants_result.then(|| instance.of(Rax as u8).expect("the result has a colour"));
+        self.swap_vectors(snippet, true);
+        let start = self.out.asm.offset();
+        snippet.blocks[0].1.ops.iter().for_each(|op| self.operation(op, &instance));
+        instance.used.iter().for_each(|register| self.spill(register));
+
+        let mut site = (!snippet.escapes.is_empty()).then(|| {
+            Box::new(CallSite {
+                snippet: Arc::clone(&call.snippet),
+                registers: instance.registers,
+                borrowed: self.loans.borrowed(),
+                result,
+                rip: moment.rip,
+                version: self.node().version,
+                is_after: moment.is_after,
+                resume: 0,
+                origin: call.origin,
+                _environment: Arc::clone(&call.environment),
+            })
+        });
+        let site_address = site.as_deref().map(|site| std::ptr::from_ref(site) as u64);
+        if snippet.is_shared() {
+            self.jump_to_shared(&call.snippet, &instance, site_address);
+        } else {
+            self.blocks(&instance, site_address);
+        }
+        if !snippet.always_escapes() {
+            let code = start..self.out.asm.offset();
+            self.out.inlined.push((
+                code,
+                self.node().instruction.address(),
+                Arc::clone(&call.snippet),
+            ));
+        }
+        self.swap_vectors(snippet, false);
+        site.iter_mut().for_each(|site| site.resume = self.out.asm.here());
+        self.out.call_sites.extend(site);
+        if snippet.has_context {
+            self.loans.forget_copies();
+        }
+        result
+    }
+
+    /// Puts what the routine reads of the context in the slots.
+    fn expose_context(&mut self, snippet: &Snippet, moment: Moment) {
+        snippet.needs.guest_reads.iter().for_each(|register| self.save(register));
+        snippet.needs.guest_writes.iter().for_each(|register| self.spill(register));
+        if snippet.needs.guest_rip {
+            let register = self.cheapest(GprSet::EMPTY);
+            self.load_input(
+                register,
+                moment.rip.map_or(Input::Target, Input::Constant),
+                GprSet::EMPTY,
+            );
+            self.out.asm.store(Mem::gs(offset_of!(Slots, rip)), register);
+        }
+    }
+
+    fn assign_registers<'a>(&mut self, call: &'a Invocation) -> Instance<'a> {
+        let colours = &call.snippet.colouring.colours;
+        let mut used: GprSet = colours.iter().flatten().copied().collect();
+        let mut registers = [Rax; 15];
+        for (register, fixed) in registers.iter_mut().zip(colours) {
+            *register = fixed.unwrap_or_else(|| match call.snippet.is_shared() {
+                true => {
+                    PREFERRED.into_iter().find(|&it| !used.contains(it)).expect("there are enough")
+                }
+                false => self.cheapest(used),
+            });
+            used = used.with(*register);
+        }
+        Instance { snippet: &call.snippet, registers, used, inputs: &call.inputs }
+    }
+
+    fn swap_vectors(&mut self, snippet: &Snippet, is_start: bool) {
+        let asm = &mut self.out.asm;
+        for number in (0..16).filter(|number| snippet.needs.vectors >> number & 1 != 0) {
+            asm.move_vector(
+                number,
+                Mem::gs(offset_of!(Slots, vectors) + 16 * usize::from(number)),
+                is_start,
+            );
+        }
+        if snippet.needs.mxcsr {
+            let [guest, host] = [0, 4].map(|offset| Mem::gs(offset_of!(Slots, mxcsr) + offset));
+            if is_start {
+                asm.store_mxcsr(guest);
+            }
+            asm.load_mxcsr(if is_start { host } else { guest });
+        }
+    }
+
+    /// The first site to need a large snippet gets the copy.
+    fn jump_to_shared(&mut self, snippet: &Arc<Snippet>, instance: &Instance, site: Option<u64>) {
+        let continuation = Mem::gs(offset_of!(Slots, continuation));
+        let register = self.borrow(instance.used);
+        self.out.asm.lea(Width::Qword, register, Mem::relative(self.out.asm.here()));
+        let loaded = self.out.asm.offset() - 4;
+        self.out.asm.store(continuation, register);
+        site.inspect(|&site| self.out.asm.store_u64(offset_of!(Slots, call_site), site));
+        self.reload(register);
+        match self
+            .place
+            .shared
+            .iter()
+            .chain(&self.out.shared)
+            .find(|it| Arc::ptr_eq(&it.0, snippet))
+        {
+            Some(&(_, copy)) => self.out.asm.jump(copy),
+            None => {
+                self.out.shared.push((Arc::clone(snippet), self.out.asm.here()));
+                self.blocks(instance, None);
+                self.out.asm.jump_through(continuation);
+            }
+        }
+        self.out.asm.aim_here(loaded);
+    }
+
+    /// All but the first block. With no `site`, an escape finds its site in the slot.
+    fn blocks(&mut self, instance: &Instance, site: Option<u64>) {
+        let blocks = &instance.snippet.blocks[1..];
+        let escapes = || blocks.iter().filter(|it| matches!(it.1.end, End::Escape(_)));
+        let stub = |index: usize| {
+            Stub::Escape(escapes().take_while(|it| it.0 != index).count() as u32, site)
+        };
+        let only_escapes =
+            |block: &Block| block.ops.is_empty() && matches!(block.end, End::Escape(_));
+        let placed: Vec<_> = blocks
+            .iter()
+            .enumerate()
+            .filter(|(at, it)| *at == 0 || !only_escapes(&it.1))
+            .map(|it| it.1)
+            .collect();
+        // A jump's distance, and the block that it goes to: `None` for the end.
+        let (mut jumps, mut starts) = (Vec::new(), Vec::new());
+        for (position, &(index, ref block)) in placed.iter().copied().enumerate() {
+            starts.push((Some(index), self.out.asm.here()));
+            block.ops.iter().for_each(|op| self.operation(op, instance));
+            let next = placed.get(position + 1).map(|it| it.0);
+            let mut jump = |this: &mut Self, condition: Option<u8>, to: Option<usize>| match to {
+                Some(to) if placed.iter().all(|it| it.0 != to) => {
+                    this.jump_to_stub(condition, stub(to))
+                }
+                _ if to == next && condition.is_none() => {}
+                _ => jumps.push((this.out.asm.unaimed_jump(condition) as usize, to)),
+            };
+            match block.end {
+                End::Return => jump(self, None, None),
+                End::Jump(to) => jump(self, None, Some(to)),
+                End::Escape(_) => self.jump_to_stub(None, stub(index)),
+                End::Branch { condition, taken, not_taken, .. } => {
+                    let is_inverted = Some(taken) == next;
+                    let [first, second] =
+                        if is_inverted { [not_taken, taken] } else { [taken, not_taken] };
+                    jump(self, Some(condition ^ u8::from(is_inverted)), Some(first));
+                    jump(self, None, Some(second));
+                }
+            }
+        }
+        starts.push((None, self.out.asm.here()));
+        for (field, to) in jumps {
+            let start = starts.iter().find(|it| it.0 == to).expect("the block is placed");
+            self.out.asm.aim(field, field + 4, start.1);
+        }
+    }
+
+    fn operation(&mut self, op: &Op, instance: &Instance) {
+        match *op {
+            Op::Native(ref native) => {
+                let raw = instance.renamed(native);
+                let is_idle = raw.mnemonic() == iced_x86::Mnemonic::Mov
+                    && raw.op0_register().is_gpr64()
+                    && raw.op0_register() == raw.op1_register();
+                if !is_idle {
+                    self.out.encode(&raw);
+                }
+            }
+            Op::Set(variable, source) => {
+                let to = instance.of(variable).expect("a variable that is set has a colour");
+                let (input, plus) = match source {
+                    Source::Constant(value) => (Input::Constant(value), 0),
+                    Source::Slot(offset, plus) => (Input::Slot(offset), plus),
+                    Source::Argument(index) => (instance.inputs[index], 0),
+                };
+                self.load_input(to, input, instance.used);
+                if plus != 0 {
+                    self.out.asm.lea(Width::Qword, to, Mem::at(to, plus));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! The tool's actions at an instruction.
+
+use std::mem::offset_of;
+
+use super::Lowering;
+use crate::Gpr::Rcx;
+use crate::analysis::{Destination, Input, Invocation, Step};
+use crate::asm::{EQUAL, Mem, NOT_EQUAL};
+use crate::instruction::Flow;
+use crate::slots::Slots;
+use crate::{GprSet, Target, Version};
+
+/// Where in the guest's course a call is made.
+#[derive(Clone, Copy)]
+pub(super) struct Moment {
+    /// The guest's RIP, or `None` if it is the target in its slot.
+    pub rip: Option<u64>,
+    pub is_after: bool,
+}
+
+impl Lowering<'_> {
+    pub(super) fn steps_before(&mut self) {
+        let (node, steps) = (self.node(), self.node().steps);
+        if steps.all().any(|step| step.uses(Input::Target)) {
+            self.capture_target();
+        }
+        if steps.all().any(|step| step.uses(Input::Taken) || step.uses(Input::Executing)) {
+            self.capture_condition();
+        }
+        if steps.before.iter().all(Step::sees_only_inputs) {
+            let inputs = steps.before.iter().flat_map(Step::invocations).flat_map(|it| &it.inputs);
+            let observed = inputs.fold(GprSet::EMPTY, |set, input| set | input.registers());
+            self.allow_dead(observed, !steps.before.is_empty());
+        }
+        if !steps.before.is_empty() {
+            let moment = Moment { rip: Some(node.instruction.address()), is_after: false };
+            steps.before.iter().for_each(|step| self.step(step, moment));
+            let is_split = node.instruction.flow == Flow::Repeat && steps.splits_repeat;
+            self.out.marks.observed(node.instruction.cannot_be_stepped() && !is_split);
+            self.last_point.1 = true;
+        }
+    }
+
+    /// The steps on an edge out of the current instruction, to `rip` or else to the captured target.
+    pub(super) fn steps_after(&mut self, steps: &[Step], rip: Option<u64>) {
+        if !steps.is_empty() {
+            self.is_quiet = true;
+            self.loans.may_rebuild = steps.iter().all(Step::sees_only_inputs);
+            steps.iter().for_each(|step| self.step(step, Moment { rip, is_after: true }));
+        }
+    }
+
+    fn step(&mut self, step: &Step, moment: Moment) {
+        if !matches!(step, Step::Update(_)) {
+            self.pay_owed();
+        }
+        match *step {
+            Step::Update(update) => self.owe(update),
+            Step::Call { condition: None, is_predicated: false, ref call, result } => {
+                self.call_routine(call, result, moment)
+            }
+            Step::Call { ref condition, is_predicated, ref call, result } => {
+                self.borrow_flags();
+                let mut skips = Vec::new();
+                if let Some(condition) = condition {
+                    let verdict = self.invoke(condition, true, moment).expect("it has a result");
+                    self.out.asm.test(verdict);
+                    skips.push(self.out.asm.unaimed_jump(Some(EQUAL)));
+                }
+                if is_predicated {
+                    self.out.asm.test_byte(Mem::gs(offset_of!(Slots, condition)));
+                    skips.push(self.out.asm.unaimed_jump(Some(EQUAL)));
+                }
+                self.sometimes(|this| this.call_routine(call, result, moment));
+                skips.into_iter().for_each(|skip| self.out.asm.aim_here(skip));
+            }
+            Step::Jump(Input::Constant(address)) => {
+                self.aside(|this| this.jump_to(this.successor(address)))
+            }
+            Step::Jump(input) => self.aside(|this| this.jump_to_input(input)),
+            Step::SwitchVersion(input, value, version) => {
+                self.borrow_flags();
+                let actual = self.borrow(GprSet::EMPTY.with(Rcx));
+                self.load_input(actual, input, GprSet::EMPTY.with(actual));
+                self.spill(Rcx);
+                self.out.asm.mov_constant(Rcx, value);
+                self.out.asm.compare(actual, Rcx);
+                let skip = self.out.asm.unaimed_jump(Some(NOT_EQUAL));
+                let target = Target {
+                    address: self.node().instruction.address(),
+                    version: Version::new(version),
+                };
+                self.aside(|this| this.jump_to(target));
+                self.out.asm.aim_here(skip);
+            }
+        }
+    }
+
+    fn call_routine(&mut self, call: &Invocation, result: Option<Destination>, moment: Moment) {
+        match (self.invoke(call, result.is_some(), moment), result) {
+            (Some(value), Some(Destination::Register(register))) => self.assign(register, value),
+            (Some(value), Some(Destination::Slot(offset))) => {
+                self.out.asm.store(Mem::gs(offset), value)
+            }
+            _ => {}
+        }
+    }
+}

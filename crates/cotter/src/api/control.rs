@@ -1,0 +1,146 @@
+//! What a tool can do from anywhere: a routine, an event, or a thread of its own.
+
+use std::ffi::CString;
+use std::mem::offset_of;
+use std::ops::Range;
+use std::sync::atomic::Ordering::Acquire;
+
+use bytemuck::Pod;
+use cotter_x86::slots::Slots;
+
+use crate::StoppedThread;
+use crate::engine::{self, Engine, Seat};
+use crate::linux::mapping::PAGE;
+use crate::linux::{memory, signal};
+use crate::x86::{Local, read_slot};
+
+/// The program has no memory at an address, or none that allows the access.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the program's memory at {address:#x} cannot be accessed")]
+pub struct BadAddress {
+    /// The first such address.
+    pub address: u64,
+    /// How many bytes were copied before it.
+    pub done: usize,
+}
+
+/// Copies a page at a time, so that a failure is placed exactly.
+fn by_pages(
+    start: u64,
+    length: usize,
+    mut copy: impl FnMut(u64, Range<usize>) -> bool,
+) -> Result<(), BadAddress> {
+    assert!(Engine::if_started().is_some(), "the program has no memory before it starts");
+    let mut done = 0;
+    while done < length {
+        let address = start.wrapping_add(done as u64);
+        let end = length.min(done + (PAGE - address % PAGE) as usize);
+        if !copy(address, done..end) {
+            return Err(BadAddress { address, done });
+        }
+        done = end;
+    }
+    Ok(())
+}
+
+/// Fills `into` from the program's memory.
+pub fn read_memory(address: u64, into: &mut [u8]) -> Result<(), BadAddress> {
+    by_pages(address, into.len(), |address, part| {
+        memory::read_code(address, &mut into[part]).is_ok()
+    })
+}
+
+/// Reads a number, an array or other plain data from the program's memory.
+pub fn read_value<V: Pod>(address: u64) -> Result<V, BadAddress> {
+    let mut value = V::zeroed();
+    read_memory(address, bytemuck::bytes_of_mut(&mut value)).map(|()| value)
+}
+
+/// Reads a C string from the program's memory, or its first `limit` bytes.
+pub fn read_string(address: u64, limit: usize) -> Result<CString, BadAddress> {
+    let mut bytes = vec![0; limit + 1];
+    let read = read_memory(address, &mut bytes[..limit]);
+    let text = std::ffi::CStr::from_bytes_until_nul(&bytes).expect("the last byte is zero");
+    match read {
+        Err(error) if text.count_bytes() >= error.done => Err(error),
+        _ => Ok(text.to_owned()),
+    }
+}
+
+/// Writes to the program's memory. The tool's own memory counts as a bad address.
+pub fn write_memory(address: u64, bytes: &[u8]) -> Result<(), BadAddress> {
+    by_pages(address, bytes.len(), |address, part| {
+        !crate::linux::mapping::is_hosts(address)
+            && memory::write_bytes(address, &bytes[part]).is_ok()
+    })
+}
+
+/// The calling thread's [number](crate::Thread::id), or `None` on a thread of the tool's own.
+#[inline(always)]
+pub fn thread_id() -> Option<usize> {
+    // SAFETY: the offset is a word's.
+    Some(unsafe { read_slot(offset_of!(Slots, thread_id)) } as usize).filter(|&id| id != usize::MAX)
+}
+
+/// Drops all translations, so that [`Tool::trace`](crate::Tool::trace) is asked again. A thread
+/// first finishes the trace that it is in. What a [`Listing`](crate::Listing) inserted stays.
+pub fn remove_instrumentation() {
+    remove_instrumentation_in(0..u64::MAX);
+}
+
+/// As [`remove_instrumentation`], for the traces that have any code in `range`.
+pub fn remove_instrumentation_in(range: Range<u64>) {
+    Engine::if_started().inspect(|engine| engine.retranslate(range));
+}
+
+/// Lets [`Tool::signal`](crate::Tool::signal) see `signal` even if the program ignores it, and if so
+/// asked, even while the program blocks it. Call it before the program starts.
+///
+/// # Panics
+/// If it is SIGKILL, SIGSTOP or no signal.
+#[track_caller]
+pub fn intercept_signal(signal: i32, even_if_blocked: bool) {
+    let is_catchable =
+        (1..=64).contains(&signal) && !signal::SignalSet::UNBLOCKABLE.contains(signal);
+    assert!(is_catchable, "signal {signal} cannot be intercepted");
+    signal::intercept(signal, even_if_blocked);
+}
+
+/// Another thread is stopping the program, or the program has not started or has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the program's threads are being stopped already")]
+pub struct AlreadyStopping;
+
+/// Stops all the program's threads but the calling one, gives them to `inspect` in the order of their
+/// numbers, and lets them go on. Each stops between two instructions or in a system call, and never
+/// in the tool's code. Do not call it from [`Tool::trace`](crate::Tool::trace), or with a lock that
+/// a routine may be waiting for.
+pub fn stop_threads<R>(
+    inspect: impl FnOnce(&mut [&mut StoppedThread]) -> R,
+) -> Result<R, AlreadyStopping> {
+    let own = Local::current().seat.get();
+    let process =
+        Seat::current_process().filter(|process| process.try_stop(own)).ok_or(AlreadyStopping)?;
+    // SAFETY: they have just been stopped, and the calling one is left out.
+    let threads = unsafe { engine::Thread::all_of(&process) }.into_iter();
+    let others = threads.filter(|thread| !own.is_some_and(|own| std::ptr::eq(thread.seat, own)));
+    let result = inspect(&mut others.map(StoppedThread::new).collect::<Vec<_>>());
+    process.resume();
+    Ok(result)
+}
+
+/// Ends the program as if it had called `_exit`, with all the events of that. Do not call it from
+/// those events or from [`Tool::trace`](crate::Tool::trace).
+pub fn exit(status: u8) -> ! {
+    // SAFETY: it is the calling thread, and the frames that use it never resume.
+    if let Some(thread) = Local::current().seat.get().and_then(|seat| unsafe { seat.occupant() }) {
+        thread.exit_now(status);
+    }
+    let Some(process) = Seat::current_process() else { std::process::exit(status.into()) };
+    process.exit_request.get_or_init(|| status);
+    let seats = Seat::all_of(&process).into_iter().filter(|seat| !seat.vacant.load(Acquire));
+    seats.for_each(|seat| signal::kick(seat.tid.load(Acquire)));
+    loop {
+        std::thread::park();
+    }
+}

@@ -1,0 +1,81 @@
+//! Calls of functions that take plain words, such as those of a tool in C or C++.
+//!
+//! They go through the analysis compiler as closures do.
+
+use std::panic::Location;
+use std::sync::Arc;
+
+use cotter_x86::analysis::{self, Input};
+use cotter_x86::slots::MAX_ARGUMENTS;
+
+use crate::{Tool, ToolRegister, arg};
+
+/// One word that a function is passed.
+#[derive(Clone, Copy, Debug)]
+pub struct Word(analysis::Argument);
+
+impl Word {
+    /// The word behind an argument: its value, or its address if a routine would get a reference.
+    /// [`arg::Elements`] gives the address of the registers.
+    pub fn of<T: Tool>(argument: impl arg::Argument<T>) -> Self {
+        Self(argument.split().0)
+    }
+
+    /// The address of one of the tool's registers.
+    pub fn address_of(register: ToolRegister) -> Self {
+        Self(analysis::Argument::Value(Input::SlotAddress(register.offset())))
+    }
+
+    /// The address of the bytes that [`Call::with_data`] gives.
+    pub fn data() -> Self {
+        Self(analysis::Argument::Environment)
+    }
+}
+
+/// A call that [`Site::call_raw`](crate::Site::call_raw) or [`Site::when_raw`](crate::Site::when_raw)
+/// can insert. Unlike a closure's, its arguments never split or predicate a REP instruction.
+#[derive(Clone, Debug)]
+pub struct Call(pub(super) analysis::Call);
+
+impl Call {
+    /// A call of `function` by the System V convention.
+    ///
+    /// # Safety
+    /// It must be sound to call the function with these words on any thread, for as long as the
+    /// process lives. It must not unwind.
+    ///
+    /// # Panics
+    /// If there are more than 21 words.
+    #[track_caller]
+    pub unsafe fn new(function: *const (), words: &[Word]) -> Self {
+        assert!(
+            words.len() <= MAX_ARGUMENTS,
+            "a call has {} arguments, and the limit is {MAX_ARGUMENTS}",
+            words.len()
+        );
+        let arguments = words.iter().map(|word| word.0).collect();
+        Self(analysis::Call {
+            function: function as u64,
+            arguments,
+            environment: Arc::default(),
+            origin: Location::caller(),
+        })
+    }
+
+    /// Gives the call constant bytes, aligned to 16, that live as long as its code.
+    #[must_use]
+    pub fn with_data(self, bytes: &[u8]) -> Self {
+        let word = |chunk: &[u8]| chunk.iter().rfold(0, |word, &byte| word << 8 | u128::from(byte));
+        Self(analysis::Call { environment: bytes.chunks(16).map(word).collect(), ..self.0 })
+    }
+}
+
+/// Leaves the routine that is running, as if it had returned.
+///
+/// # Safety
+/// The caller must be in an inserted call, not an event, and the frames that this skips must need
+/// no dropping.
+pub unsafe fn abandon_routine() -> ! {
+    // SAFETY: the caller says so.
+    unsafe { crate::x86::tool_call::abandon() }
+}

@@ -1,0 +1,60 @@
+//! Saying whose fault a panic or a crash is, and where the guest was.
+
+use std::backtrace::Backtrace;
+use std::panic::PanicHookInfo;
+
+use crate::explain::describe_host_address;
+use crate::linux::signal::Fault;
+use crate::message::{fatal, notice};
+use crate::x86::Local;
+
+fn culprit() -> &'static str {
+    if Local::current().in_tool.get() { "the tool" } else { "Cotter itself" }
+}
+
+fn guest_position() -> String {
+    let local = Local::current();
+    // SAFETY: it is the calling thread, which will never run again.
+    let Some(thread) = local.seat.get().and_then(|seat| unsafe { seat.occupant() }) else {
+        return "in a thread of the tool's".into();
+    };
+    let rip = thread.context.rip;
+    let place = crate::image_at(rip).map(|image| {
+        let routine = image.routine_at(rip).map(|it| format!("{} in ", it.demangled()));
+        format!(" ({}{})", routine.unwrap_or_default(), image.path().display())
+    });
+    format!(
+        "with thread {} of the program at {rip:#x}{}",
+        local.slots.thread_id.get(),
+        place.unwrap_or_default()
+    )
+}
+
+pub fn panicked(panic: &PanicHookInfo) {
+    let place = panic.location().map(|it| format!(" at {it}")).unwrap_or_default();
+    let message = panic.payload_as_str().unwrap_or("no message");
+    let backtrace = Some(Backtrace::capture())
+        .filter(|it| it.status() == std::backtrace::BacktraceStatus::Captured);
+    let backtrace = backtrace.map(|it| format!("\n{it}")).unwrap_or_default();
+    fatal!("{} panicked{place}, {}: {message}{backtrace}", culprit(), guest_position());
+}
+
+/// Called from the signal handler, so that the backtrace leads through the fault.
+pub fn crashed(signal: i32, address: u64, rip: u64) {
+    let (place, position) = (describe_host_address(rip), guest_position());
+    notice!(
+        "{} crashed in {place}, {position}: signal {signal} for address {address:#x}\n{}",
+        culprit(),
+        Backtrace::force_capture()
+    );
+}
+
+pub fn inlined_routine_crashed(fault: &Fault, function: u64) -> ! {
+    let (place, position) = (describe_host_address(function), guest_position());
+    notice!(
+        "the tool crashed in its inlined routine {place}, {position}: signal {} for address {:#x}; --no-inline gives a backtrace",
+        fault.signal(),
+        fault.address()
+    );
+    crate::linux::signal::die_at_once(fault.signal())
+}

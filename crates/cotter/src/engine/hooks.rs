@@ -1,0 +1,150 @@
+//! The tool, as the engine sees it: with its types erased.
+
+use std::any::TypeId;
+use std::io;
+use std::ops::Range;
+
+use cotter_x86::{DecodedTrace, Version};
+
+use super::{Thread, engine};
+use crate::api::Requests;
+use crate::x86::Local;
+use crate::{
+    ContextChange, Delivery, Exec, Exit, Fork, Image, Registers, Report, Signal, StoppedThread,
+    SystemCall, Tool, Trace,
+};
+
+pub trait Hooks: Sync {
+    fn tool_type(&self) -> TypeId;
+    fn spans_exec(&self) -> bool;
+    fn prints(&self) -> bool;
+    fn trace(&'static self, code: &DecodedTrace, version: Version, requests: &Requests);
+    fn image_loaded(&'static self, image: &Image);
+    fn image_unloaded(&'static self, image: &Image);
+    fn code_changed(&'static self, range: Range<u64>);
+    fn program_start(&'static self);
+    /// Returns the address of the new state.
+    fn new_state(&self) -> u64;
+    fn thread_start(&'static self, thread: &mut Thread);
+    /// # Safety
+    /// `state` must come from [`Self::new_state`], and is not to be used again.
+    unsafe fn thread_end(&'static self, thread: &mut Thread, state: u64, exit: Exit);
+    fn system_call_entry(&'static self, thread: &mut Thread, call: &mut SystemCall);
+    fn system_call_exit(&'static self, thread: &mut Thread, call: &SystemCall, result: &mut i64);
+    fn signal(&'static self, thread: &mut Thread, signal: &Signal) -> Delivery;
+    fn context_changed(&'static self, thread: &mut Thread, from: &Registers, change: ContextChange);
+    fn fork(&'static self, thread: &mut Thread, stage: Fork);
+    fn exec(&'static self, exec: &mut Exec);
+    fn save(&'static self) -> Vec<u8>;
+    fn restore(&'static self, saved: &[u8]);
+    fn about_to_exit(&'static self, exit: Exit);
+    fn finish(&'static self, report: &mut Report) -> io::Result<()>;
+}
+
+impl<T: Tool> Hooks for T {
+    fn tool_type(&self) -> TypeId {
+        TypeId::of::<T>()
+    }
+
+    fn spans_exec(&self) -> bool {
+        T::SPANS_EXEC
+    }
+
+    fn prints(&self) -> bool {
+        T::PRINTS
+    }
+
+    fn trace(&'static self, code: &DecodedTrace, version: Version, requests: &Requests) {
+        Tool::trace(self, &Trace::new(code, version, requests));
+    }
+
+    fn image_loaded(&'static self, image: &Image) {
+        Tool::image_loaded(self, image);
+    }
+
+    fn image_unloaded(&'static self, image: &Image) {
+        Tool::image_unloaded(self, image);
+    }
+
+    fn code_changed(&'static self, range: Range<u64>) {
+        Tool::code_changed(self, range);
+    }
+
+    fn program_start(&'static self) {
+        Tool::program_start(self);
+    }
+
+    fn new_state(&self) -> u64 {
+        Box::into_raw(Box::<T::State>::default()) as u64
+    }
+
+    fn thread_start(&'static self, thread: &mut Thread) {
+        Tool::thread_start(self, crate::Thread::new(thread));
+    }
+
+    unsafe fn thread_end(&'static self, thread: &mut Thread, state: u64, exit: Exit) {
+        // SAFETY: the caller passes the box on.
+        let state = unsafe { Box::from_raw(state as *mut T::State) };
+        Tool::thread_end(self, StoppedThread::new(thread), *state, exit);
+    }
+
+    fn system_call_entry(&'static self, thread: &mut Thread, call: &mut SystemCall) {
+        Tool::system_call_entry(self, crate::Thread::new(thread), call);
+    }
+
+    fn system_call_exit(&'static self, thread: &mut Thread, call: &SystemCall, result: &mut i64) {
+        Tool::system_call_exit(self, crate::Thread::new(thread), call, result);
+    }
+
+    fn signal(&'static self, thread: &mut Thread, signal: &Signal) -> Delivery {
+        Tool::signal(self, crate::Thread::new(thread), signal)
+    }
+
+    fn context_changed(
+        &'static self,
+        thread: &mut Thread,
+        from: &Registers,
+        change: ContextChange,
+    ) {
+        Tool::context_changed(self, crate::Thread::new(thread), from, change);
+    }
+
+    fn fork(&'static self, thread: &mut Thread, stage: Fork) {
+        Tool::fork(self, crate::Thread::new(thread), stage);
+    }
+
+    fn exec(&'static self, exec: &mut Exec) {
+        Tool::exec(self, exec);
+    }
+
+    fn save(&'static self) -> Vec<u8> {
+        Tool::save(self)
+    }
+
+    fn restore(&'static self, saved: &[u8]) {
+        Tool::restore(self, saved);
+    }
+
+    fn about_to_exit(&'static self, exit: Exit) {
+        Tool::about_to_exit(self, exit);
+    }
+
+    fn finish(&'static self, report: &mut Report) -> io::Result<()> {
+        Tool::finish(self, report)
+    }
+}
+
+/// Runs code of the tool's, which gets the blame for a crash.
+pub fn as_tool<R>(work: impl FnOnce() -> R) -> R {
+    let in_tool = &Local::current().in_tool;
+    let was = in_tool.replace(true);
+    let result = work();
+    in_tool.set(was);
+    result
+}
+
+impl Thread {
+    pub fn tell_tool<R>(&mut self, tell: impl FnOnce(&'static dyn Hooks, &mut Self) -> R) -> R {
+        as_tool(|| tell(engine().tool, self))
+    }
+}

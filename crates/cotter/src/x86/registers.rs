@@ -1,0 +1,64 @@
+//! A guest thread's registers, while the engine has control.
+
+use std::ops::{Index, IndexMut};
+
+use cotter_x86::Gpr;
+use cotter_x86::analysis::CONTEXT_GPRS;
+
+use super::vector::VectorState;
+
+/// Bits of RFLAGS.
+pub mod flag {
+    pub const TRAP: u64 = 1 << 8;
+    pub const DIRECTION: u64 = 1 << 10;
+    pub const RESUME: u64 = 1 << 16;
+    pub const ALIGNMENT_CHECK: u64 = 1 << 18;
+    /// Those that are always set for a program: interrupts, and bit 1.
+    pub const FIXED: u64 = 0x202;
+    /// Those that a signal handler may change in its context.
+    pub const EDITABLE: u64 = 0x4_0dd5;
+}
+
+/// A thread's registers. Index it with a [`Gpr`] for the general-purpose ones.
+#[derive(Clone)]
+#[repr(C)]
+pub struct Registers {
+    pub(crate) gprs: [u64; 16],
+    pub(crate) rip: u64,
+    pub(crate) flags: u64,
+    pub(crate) fs_base: u64,
+    pub(crate) gs_base: u64,
+    pub(crate) vectors: VectorState,
+}
+
+const _: () = assert!(std::mem::offset_of!(Registers, gprs) == CONTEXT_GPRS);
+
+/// The state in which the kernel starts a program, but for RIP and RSP.
+impl Default for Registers {
+    fn default() -> Self {
+        Self {
+            gprs: [0; 16],
+            rip: 0,
+            flags: flag::FIXED,
+            fs_base: 0,
+            gs_base: 0,
+            vectors: VectorState::initial(),
+        }
+    }
+}
+
+impl Index<Gpr> for Registers {
+    type Output = u64;
+
+    #[inline]
+    fn index(&self, register: Gpr) -> &u64 {
+        &self.gprs[register as usize]
+    }
+}
+
+impl IndexMut<Gpr> for Registers {
+    #[inline]
+    fn index_mut(&mut self, register: Gpr) -> &mut u64 {
+        &mut self.gprs[register as usize]
+    }
+}
