@@ -125,6 +125,16 @@ extern "C" fn create_thread(
     error
 }
 
+/// A program that the tool starts must not inherit the mask that Cotter gave the calling thread.
+extern "C" fn execute(path: u64, arguments: u64, environment: u64) -> i64 {
+    let mask = sys::block_all_signals();
+    let is_cotters = SignalSet::ASYNCHRONOUS & !SignalSet::UNBLOCKABLE & !mask == SignalSet::EMPTY;
+    sys::set_signal_mask(if is_cotters { SignalSet::EMPTY } else { mask });
+    let failure = call(SYS_execve, [path, arguments, environment, 0]);
+    sys::set_signal_mask(mask);
+    returned(failure)
+}
+
 extern "C" fn fork_call() -> i64 {
     returned(match FORK.take() {
         // SAFETY: the closure is alive in `fork_with`, further up the stack.
@@ -194,6 +204,7 @@ pub fn install() {
         c"close" c"__close_nocancel" => close_own,
         c"write" c"__write_nocancel" => output::<SYS_write>,
         c"writev" => output::<SYS_writev>,
+        c"execve" => execute,
         c"_Fork" => fork_call,
         c"pthread_create" => create_thread,
     };

@@ -9,7 +9,7 @@ use rustix::io::Errno;
 
 use super::{Call, Outcome};
 use crate::Fork;
-use crate::engine::{Seat, Thread, engine, flush_tool_output, lock};
+use crate::engine::{Seat, Thread, as_tool, engine, flush_tool_output, lock};
 use crate::linux::signal::{SignalSet, ThreadSignals};
 use crate::linux::{ThreadState, libc_gate, memory, sys, tool_descriptors};
 use crate::x86::kernel_call::{self, Child};
@@ -101,6 +101,8 @@ impl Thread {
     /// The child goes on from here, in a copy of the engine.
     fn fork(&mut self, call: &Call, request: &Request) -> Result<u64, Errno> {
         self.tell_tool(|tool, thread| tool.fork(thread, Fork::Before));
+        // Otherwise both processes would hand over the records so far.
+        as_tool(|| crate::api::drain_buffers(self));
         // Inlined routines take the tool's locks, so the others must be between two of them.
         self.stop_others();
         flush_tool_output();
