@@ -2,11 +2,13 @@
 //! running commands under a time limit, and counting instructions without Cotter.
 
 mod cache;
+mod guest;
 mod process;
 mod source;
 mod stepper;
 
 pub use cache::cached_folder;
+pub use guest::judge_guest;
 pub use process::{Finished, TIME_LIMIT, run, run_within, write_executable};
 pub use source::Source;
 pub use stepper::{Steps, single_step};

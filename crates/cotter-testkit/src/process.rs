@@ -31,6 +31,8 @@ pub struct Finished {
     pub stderr: String,
     /// Its wall time.
     pub elapsed: Duration,
+    /// The most memory that it, or a descendant that it waited for, had resident, in bytes.
+    pub peak_memory: u64,
 }
 
 impl Finished {
@@ -67,13 +69,33 @@ pub fn run_within(command: &mut Command, stdin: Stdio, limit: Duration) -> io::R
     let elapsed = start.elapsed();
     // The leader is not yet reaped, so the group's id cannot have been reused.
     rustix::process::kill_process_group(leader, Signal::KILL)?;
+    let peak_memory = peak_memory(leader);
     let status = child.wait()?;
     let stderr = String::from_utf8_lossy(&contents(stderr)?).into_owned();
     if !exited? {
         let message = format!("timed out after {limit:?}: {}", stderr.trim_end());
         return Err(io::Error::new(io::ErrorKind::TimedOut, message));
     }
-    Ok(Finished { pid: child.id(), status, stdout: contents(stdout)?, stderr, elapsed })
+    Ok(Finished {
+        pid: child.id(),
+        status,
+        stdout: contents(stdout)?,
+        stderr,
+        elapsed,
+        peak_memory,
+    })
+}
+
+/// Waits for a child to end, and leaves it to be reaped.
+fn peak_memory(child: Pid) -> u64 {
+    let (pid, options) = (child.as_raw_pid(), libc::WEXITED | libc::WNOWAIT);
+    // SAFETY: the usage is plain numbers, and the kernel writes nothing else.
+    let usage = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::syscall(libc::SYS_waitid, libc::P_PID, pid, 0usize, options, &raw mut usage);
+        usage
+    };
+    usage.ru_maxrss as u64 * 1024
 }
 
 /// Writes a file that can be executed at once, even while other threads start commands.
@@ -125,6 +147,7 @@ mod tests {
     fn output_and_status_are_collected() {
         let done = run(Command::new("sh").args(["-c", "echo $$; echo bad >&2; exit 3"])).unwrap();
         assert_eq!(done.stdout_text(), format!("{}\n", done.pid));
+        assert!((100 << 10..1 << 30).contains(&done.peak_memory));
         assert_eq!(done.succeeded().unwrap_err().to_string(), "exit status: 3: bad");
     }
 

@@ -15,6 +15,7 @@
 //! | Follow events | [`Tool`] |
 //! | Control the run | [`stop_threads`], [`remove_instrumentation`], [`read_memory`], [`exit`] |
 //! | Call C functions from traces | [`raw`] |
+//! | Test a tool | [`testing`] |
 
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu")))]
 compile_error!("Cotter is built for x86-64 Linux with glibc");
@@ -25,6 +26,7 @@ mod engine;
 mod explain;
 mod linux;
 mod message;
+pub mod testing;
 mod x86;
 
 pub use api::arg;
@@ -51,3 +53,7 @@ pub use cotter_x86::{
     Operand as ExplicitOperand, OperandKind, Register, RegisterClass,
 };
 pub use x86::Registers;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/tutorial.md")]
+struct Tutorial;

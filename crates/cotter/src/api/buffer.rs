@@ -56,7 +56,8 @@ impl<R> Copy for Buffer<R> {}
 
 impl<R: Copy + Send + 'static> Buffer<R> {
     /// `handle` gets a thread's [number](crate::Thread::id) and its records, oldest first, whenever
-    /// `capacity` of them have gathered, and before [`Tool::thread_end`](crate::Tool::thread_end).
+    /// `capacity` of them have gathered, before it forks, and before
+    /// [`Tool::thread_end`](crate::Tool::thread_end).
     ///
     /// # Panics
     /// If `capacity` or the record's size is zero, or if no two [`ToolRegister`]s are left.
@@ -121,7 +122,7 @@ fn start_afresh<R>(cursor: Cursor, capacity: usize, drain: &Drain) -> u64 {
     memory.start as u64
 }
 
-/// Hands over what a thread that is ending has gathered.
+/// Hands over what a thread that is ending or forking has gathered.
 pub(crate) fn drain_buffers(thread: &engine::Thread) {
     let slots = &thread.local.slots;
     let buffers = lock(&BUFFERS).clone();

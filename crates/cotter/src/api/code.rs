@@ -67,6 +67,22 @@ impl<'a, T> Code<'a, T> {
 
 /// A straight run of code with one entry. It goes on through conditional jumps, for up to three
 /// blocks, and ends at any other branch, a system call or a REP instruction. These are Pin's rules.
+///
+/// ```
+/// # use cotter::{Tool, Trace};
+/// # struct Example;
+/// # impl Tool for Example {
+/// #     type State = ();
+/// fn trace(&self, trace: &Trace<Self>) {
+///     for block in trace.blocks() {
+///         eprintln!("block at {:#x}", block.address());
+///         for instruction in block.instructions() {
+///             eprintln!("  {instruction} writes {:?}", instruction.registers_written());
+///         }
+///     }
+/// }
+/// # }
+/// ```
 pub struct Trace<'a, T> {
     code: Code<'a, T>,
     blocks: &'a [Range<usize>],
@@ -170,6 +186,26 @@ impl<'a, T: Tool> Block<'a, T> {
     }
 
     /// Makes the code that follows the block, either way, be of `version`.
+    ///
+    /// ```
+    /// # use cotter::{Tool, Trace, arg};
+    /// # struct Example;
+    /// # impl Tool for Example {
+    /// type State = u64;
+    ///
+    /// /// Counts the blocks of every other stretch between system calls.
+    /// fn trace(&self, trace: &Trace<Self>) {
+    ///     for block in trace.blocks() {
+    ///         if trace.version() == 1 {
+    ///             block.anywhere().call(arg::State, |blocks| *blocks += 1);
+    ///         }
+    ///         if block.last().is_system_call() {
+    ///             block.lead_to_version(1 - trace.version());
+    ///         }
+    ///     }
+    /// }
+    /// # }
+    /// ```
     ///
     /// # Panics
     /// If `version` is 4096 or more.
@@ -321,6 +357,22 @@ impl<T: Tool> Operand<'_, T> {
 
     /// Calls `routine` before the instruction, for each run of bytes that it is about to touch: each
     /// iteration of a REP instruction, each active element of a gather, and so on.
+    ///
+    /// ```
+    /// # use cotter::{Tool, Trace};
+    /// # struct Example;
+    /// # impl Tool for Example {
+    /// type State = usize;
+    ///
+    /// fn trace(&self, trace: &Trace<Self>) {
+    ///     for operand in trace.instructions().flat_map(|it| it.memory()) {
+    ///         if operand.is_written() {
+    ///             operand.each_access(|bytes_written, access| *bytes_written += access.size);
+    ///         }
+    ///     }
+    /// }
+    /// # }
+    /// ```
     #[track_caller]
     pub fn each_access(
         &self,
@@ -345,6 +397,23 @@ impl<T: Tool> Operand<'_, T> {
 
     /// Makes the instruction use the address in `register` instead. For a gather or scatter, that is
     /// the address that the indices add to. Registers that the instruction steps still step.
+    ///
+    /// ```
+    /// # use cotter::{Tool, ToolRegister, Trace};
+    /// # struct Example([ToolRegister; 2]);
+    /// # impl Tool for Example {
+    /// #     type State = ();
+    /// /// Lets the program keep a tag in the top byte of its pointers.
+    /// fn trace(&self, trace: &Trace<Self>) {
+    ///     for instruction in trace.instructions().filter(|it| it.explicit_address().is_some()) {
+    ///         for (operand, register) in instruction.memory().zip(self.0) {
+    ///             instruction.before().call_into(register, operand.address(), |at| at << 8 >> 8);
+    ///             operand.redirect(register);
+    ///         }
+    ///     }
+    /// }
+    /// # }
+    /// ```
     ///
     /// # Panics
     /// If the instruction is `enter` or a far branch.

@@ -57,14 +57,33 @@ pub fn read_value<V: Pod>(address: u64) -> Result<V, BadAddress> {
 }
 
 /// Reads a C string from the program's memory, or its first `limit` bytes.
+///
+/// ```
+/// # use cotter::{SystemCall, Thread, Tool};
+/// # struct Example;
+/// # impl Tool for Example {
+/// #     type State = ();
+/// fn system_call_entry(&self, _: &mut Thread<Self>, call: &mut SystemCall) {
+///     if call.name() == Some("openat") {
+///         eprintln!("opening {:?}", cotter::read_string(call.arguments[1], 4096));
+///     }
+/// }
+/// # }
+/// ```
 pub fn read_string(address: u64, limit: usize) -> Result<CString, BadAddress> {
-    let mut bytes = vec![0; limit + 1];
-    let read = read_memory(address, &mut bytes[..limit]);
-    let text = std::ffi::CStr::from_bytes_until_nul(&bytes).expect("the last byte is zero");
-    match read {
-        Err(error) if text.count_bytes() >= error.done => Err(error),
-        _ => Ok(text.to_owned()),
+    let mut bytes = Vec::new();
+    let mut has_ended = false;
+    let read = by_pages(address, limit, |address, part| {
+        bytes.resize(part.end, 0);
+        let is_readable = memory::read_code(address, &mut bytes[part.clone()]).is_ok();
+        has_ended = is_readable && bytes[part].contains(&0);
+        is_readable && !has_ended
+    });
+    if !has_ended {
+        read?;
     }
+    bytes.push(0);
+    Ok(std::ffi::CStr::from_bytes_until_nul(&bytes).expect("the last byte is zero").to_owned())
 }
 
 /// Writes to the program's memory. The tool's own memory counts as a bad address.
@@ -115,6 +134,22 @@ pub struct AlreadyStopping;
 /// numbers, and lets them go on. Each stops between two instructions or in a system call, and never
 /// in the tool's code. Do not call it from [`Tool::trace`](crate::Tool::trace), or with a lock that
 /// a routine may be waiting for.
+///
+/// ```
+/// # use cotter::{Tool};
+/// # struct Example;
+/// # impl Tool for Example {
+/// #     type State = ();
+/// /// Samples every thread, from a thread of the tool's own.
+/// fn program_start(&self) {
+///     std::thread::spawn(|| loop {
+///         std::thread::sleep(std::time::Duration::from_millis(10));
+///         let places = cotter::stop_threads(|all| all.iter().map(|it| it.rip()).collect::<Vec<_>>());
+///         eprintln!("{places:x?}");
+///     });
+/// }
+/// # }
+/// ```
 pub fn stop_threads<R>(
     inspect: impl FnOnce(&mut [&mut StoppedThread]) -> R,
 ) -> Result<R, AlreadyStopping> {

@@ -16,6 +16,19 @@ static LASTING: AtomicUsize = AtomicUsize::new(0);
 /// again from zero in a forked child. For a tool that
 /// [spans `exec`](crate::Tool::SPANS_EXEC), those that are created before the program starts keep
 /// their values across it, if they are created in the same order each time.
+///
+/// ```
+/// # use cotter::{Counter, Tool, Trace};
+/// # struct Example { code_bytes: Counter };
+/// # impl Tool for Example {
+/// #     type State = ();
+/// fn trace(&self, trace: &Trace<Self>) {
+///     for instruction in trace.instructions() {
+///         instruction.add(&self.code_bytes, instruction.size() as u64);
+///     }
+/// }
+/// # }
+/// ```
 #[derive(Debug)]
 pub struct Counter {
     pub(super) index: usize,

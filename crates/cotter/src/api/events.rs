@@ -11,6 +11,20 @@ use crate::linux::handoff::Settings;
 use crate::linux::signal::SigInfo;
 
 /// A system call.
+///
+/// ```
+/// # use cotter::{SystemCall, Thread, Tool};
+/// # struct Example;
+/// # impl Tool for Example {
+/// #     type State = ();
+/// /// Makes every `fsync` fail.
+/// fn system_call_entry(&self, _: &mut Thread<Self>, call: &mut SystemCall) {
+///     if call.name() == Some("fsync") {
+///         call.skip(-i64::from(libc::EIO));
+///     }
+/// }
+/// # }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SystemCall {
     /// Its number.
@@ -68,6 +82,20 @@ impl SystemCall {
 }
 
 /// A signal on its way to the program.
+///
+/// ```
+/// # use cotter::{Delivery, Signal, Thread, Tool};
+/// # struct Example;
+/// # impl Tool for Example {
+/// #     type State = ();
+/// fn signal(&self, thread: &mut Thread<Self>, signal: &Signal) -> Delivery {
+///     if let Some(address) = signal.fault_address() {
+///         eprintln!("fault for {address:#x}, from {:x?}", thread.backtrace());
+///     }
+///     Delivery::Deliver
+/// }
+/// # }
+/// ```
 #[derive(Clone, Copy)]
 pub struct Signal {
     info: SigInfo,
@@ -128,6 +156,21 @@ pub enum ContextChange {
 }
 
 /// The stages of a fork. The child of a `vfork` comes as a thread.
+///
+/// ```
+/// # use cotter::{Fork, Thread, Tool};
+/// # struct Example;
+/// # impl Tool for Example {
+/// type State = u64;
+///
+/// /// A child starts with a copy of its parent's count.
+/// fn fork(&self, thread: &mut Thread<Self>, stage: Fork) {
+///     if stage == Fork::InChild {
+///         *thread.state() = 0;
+///     }
+/// }
+/// # }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fork {
     /// It is about to happen.
@@ -139,6 +182,17 @@ pub enum Fork {
 }
 
 /// An `exec` that is about to happen.
+///
+/// ```
+/// # use cotter::{Exec, Tool};
+/// # struct Example;
+/// # impl Tool for Example {
+/// #     type State = ();
+/// fn exec(&self, exec: &mut Exec) {
+///     exec.follow &= exec.path() != "/usr/bin/make";
+/// }
+/// # }
+/// ```
 pub struct Exec<'a> {
     path: &'a CStr,
     arguments: &'a [CString],

@@ -22,6 +22,21 @@ pub enum ImageRole {
 
 /// A loaded image. [`ImageFile`] has its sections, symbols, routines and lines, at the addresses
 /// that they have in the process. It is cheap to clone, and stays readable once unloaded.
+///
+/// ```
+/// # use cotter::{Image, Tool};
+/// # struct Example;
+/// # impl Tool for Example {
+/// #     type State = ();
+/// fn image_loaded(&self, image: &Image) {
+///     eprintln!("{} at {:x?}", image.path().display(), image.range());
+///     for routine in image.routines() {
+///         let line = image.location(routine.address()).map(|it| it.line);
+///         eprintln!("  {} {line:?}", routine.demangled());
+///     }
+/// }
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct Image {
     file: Arc<ImageFile>,

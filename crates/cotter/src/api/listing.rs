@@ -97,6 +97,22 @@ impl<T: Tool> Listing<T> {
     /// Runs `replacement` in place of the function, after all other calls at its entry. It finds the
     /// arguments in the thread's [registers](crate::Registers::parameter), and its result goes to
     /// the caller. To wrap the function, it calls the [`Original`].
+    ///
+    /// ```
+    /// # use cotter::{Image, Listing, Tool};
+    /// # struct Example;
+    /// # impl Tool for Example {
+    /// #     type State = ();
+    /// fn image_loaded(&self, image: &Image) {
+    ///     if let Some(malloc) = image.routine_named("malloc") {
+    ///         Listing::<Self>::of(malloc).replace(|thread, malloc| match thread.parameter(0) {
+    ///             0..1_000_000 => malloc.forward(thread),
+    ///             _ => 0,
+    ///         });
+    ///     }
+    /// }
+    /// # }
+    /// ```
     #[track_caller]
     pub fn replace(
         &self,

@@ -34,6 +34,22 @@ impl Word {
 
 /// A call that [`Site::call_raw`](crate::Site::call_raw) or [`Site::when_raw`](crate::Site::when_raw)
 /// can insert. Unlike a closure's, its arguments never split or predicate a REP instruction.
+///
+/// ```
+/// # use cotter::{Gpr, Tool, Trace, raw};
+/// # struct Example;
+/// # impl Tool for Example {
+/// #     type State = ();
+/// fn trace(&self, trace: &Trace<Self>) {
+///     extern "C" fn show(stack_pointer: u64) {
+///         eprintln!("{stack_pointer:#x}");
+///     }
+///     // SAFETY: the function takes this one word, on any thread.
+///     let call = unsafe { raw::Call::new(show as *const (), &[raw::Word::of::<Self>(Gpr::Rsp)]) };
+///     trace.before().call_raw(call, None);
+/// }
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Call(pub(super) analysis::Call);
 

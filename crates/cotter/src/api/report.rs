@@ -35,6 +35,21 @@ pub enum Exit {
 }
 
 /// The report of one process. What is written to it goes out in one piece, to where the user asked.
+///
+/// ```
+/// # use cotter::{Counter, Format, Report, Tool};
+/// # struct Example(Counter);
+/// # impl Tool for Example {
+/// #     type State = ();
+/// fn finish(&self, report: &mut Report) -> std::io::Result<()> {
+///     use std::io::Write;
+///     match report.format() {
+///         Format::Text => writeln!(report, "{} calls", self.0.get()),
+///         Format::Json => writeln!(report, r#"{{"calls":{}}}"#, self.0.get()),
+///     }
+/// }
+/// # }
+/// ```
 pub struct Report {
     format: Format,
     exit: Exit,

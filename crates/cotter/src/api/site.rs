@@ -71,6 +71,22 @@ impl<'a, T: Tool> Site<'a, T> {
     }
 
     /// Skips the call unless `condition`, which always runs, returns `true`.
+    ///
+    /// ```
+    /// # use cotter::{Gpr, Tool, Trace, arg};
+    /// # struct Example;
+    /// # impl Tool for Example {
+    /// #     type State = ();
+    /// fn trace(&self, trace: &Trace<Self>) {
+    ///     let is_misaligned = |stack_pointer| stack_pointer % 16 != 0;
+    ///     for call in trace.instructions().filter(|it| it.is_call()) {
+    ///         call.before().when(Gpr::Rsp, is_misaligned).call(arg::Registers, |registers| {
+    ///             eprintln!("misaligned call: {:x?}", registers.backtrace());
+    ///         });
+    ///     }
+    /// }
+    /// # }
+    /// ```
     #[track_caller]
     pub fn when<A: Arguments<T>>(
         self,
@@ -121,11 +137,13 @@ impl<'a, T: Tool> Site<'a, T> {
     }
 
     /// Makes the program go on at `address`.
+    #[track_caller]
     pub fn jump(self, address: u64) {
         self.insert(Action::Jump(Input::Constant(address)));
     }
 
     /// Makes the program go on at the address in a register.
+    #[track_caller]
     pub fn jump_through(self, register: impl Into<Destination>) {
         self.insert(Action::Jump(register.into().value()));
     }

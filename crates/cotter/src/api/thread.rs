@@ -17,6 +17,20 @@ const RED_ZONE: u64 = 128;
 
 /// The thread that the caller runs on, with its exact [`Registers`]. Changes to them take effect
 /// when the routine or event returns.
+///
+/// ```
+/// # use cotter::{Gpr, Tool, Trace, arg};
+/// # struct Example;
+/// # impl Tool for Example {
+/// #     type State = ();
+/// /// Stops the clock.
+/// fn trace(&self, trace: &Trace<Self>) {
+///     for read in trace.instructions().filter(|it| it.mnemonic().to_string() == "rdtsc") {
+///         read.after().call(arg::Thread, |thread| (thread[Gpr::Rax], thread[Gpr::Rdx]) = (0, 0));
+///     }
+/// }
+/// # }
+/// ```
 #[repr(transparent)]
 pub struct Thread<T>(pub(super) engine::Thread, PhantomData<fn() -> T>);
 
@@ -99,6 +113,23 @@ impl<T: Tool> Thread<T> {
     /// this thread's stack. Returns the registers that it returns with; the thread's own do not change.
     ///
     /// The function must return: an exception or a `longjmp` cannot pass the routine that called it.
+    ///
+    /// ```
+    /// # use cotter::{Gpr, Image, Listing, Tool, arg};
+    /// # struct Example;
+    /// # impl Tool for Example {
+    /// #     type State = ();
+    /// fn image_loaded(&self, image: &Image) {
+    ///     let [Some(puts), Some(atoi)] = ["puts", "atoi"].map(|it| image.routine_named(it)) else {
+    ///         return;
+    ///     };
+    ///     Listing::<Self>::of(puts).entry().call((arg::Thread, atoi.address()), |(thread, atoi)| {
+    ///         let text = thread.parameter(0);
+    ///         eprintln!("printing {}", thread.call(atoi, &[text])[Gpr::Rax] as i32);
+    ///     });
+    /// }
+    /// # }
+    /// ```
     pub fn call(&mut self, function: u64, arguments: &[u64]) -> Registers {
         let mut start = self.0.context.clone();
         ARGUMENT_REGISTERS

@@ -13,6 +13,19 @@ use crate::x86::{read_slot, write_slot};
 /// [target](crate::Site::jump_through).
 ///
 /// In a routine that captures it by value, reading or writing it is one instruction.
+///
+/// ```
+/// # use cotter::{Tool, ToolRegister, Trace};
+/// # struct Example(ToolRegister);
+/// # impl Tool for Example {
+/// #     type State = ();
+/// /// Keeps the address of each thread's latest trace.
+/// fn trace(&self, trace: &Trace<Self>) {
+///     let latest = self.0;
+///     trace.before().call(trace.address(), move |address| latest.set(address));
+/// }
+/// # }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ToolRegister(usize);
 

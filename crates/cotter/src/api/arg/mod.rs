@@ -214,7 +214,7 @@ plain! {
     ReturnAddress => u64: |_| Input::Stack(0), |word| word;
     ReturnValue => u64: |_| Input::Register(Gpr::Rax), |word| word;
     SystemCallNumber => u64: |_| Input::Register(Gpr::Rax), |word| word;
-    SystemCallArgument => u64: |SystemCallArgument(index)| Input::Register(SYSTEM_CALL_REGISTERS[index]), |word| word;
+    SystemCallArgument => u64: |SystemCallArgument(index)| Input::Register(*SYSTEM_CALL_REGISTERS.get(index).expect("a system call has six arguments")), |word| word;
 }
 
 reference! {
