@@ -4,6 +4,9 @@ use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 
+/// The routines of the `shapes` example. They are slow on some workloads, so they run only if named.
+const SHAPES: [&str; 5] = ["ins", "bbl", "map", "branch", "cache"];
+
 #[derive(Debug)]
 pub struct Engine {
     pub name: &'static str,
@@ -15,13 +18,20 @@ pub struct Engine {
 impl Engine {
     fn new(name: &'static str, program: &Path, options: &[&str]) -> Self {
         let prefix = [program.into()].into_iter().chain(options.iter().map(OsString::from));
-        Self { name, prefix: prefix.collect(), is_cotter: matches!(name, "run" | "icount") }
+        let is_cotter = matches!(name, "run" | "icount") || SHAPES.contains(&name);
+        Self { name, prefix: prefix.collect(), is_cotter }
+    }
+
+    pub fn is_shape(&self) -> bool {
+        SHAPES.contains(&self.name)
     }
 }
 
 pub fn present(cotter: &Path, dynamorio: Option<&Path>) -> io::Result<Vec<Engine>> {
     let mut engines =
         Vec::from(["run", "icount"].map(|tool| Engine::new(tool, cotter, &[tool, "--"])));
+    let shapes = cotter.with_file_name("examples/shapes");
+    engines.extend(SHAPES.map(|shape| Engine::new(shape, &shapes, &["--shape", shape, "--"])));
     if let Ok(valgrind) = which::which("valgrind") {
         let options = ["-q", "--tool=none", "--trace-children=yes"];
         engines.push(Engine::new("valgrind", &valgrind, &options));
@@ -34,7 +44,8 @@ pub fn present(cotter: &Path, dynamorio: Option<&Path>) -> io::Result<Vec<Engine
     Ok(engines)
 }
 
-pub fn select(engines: Vec<Engine>, names: &[String]) -> io::Result<Vec<Engine>> {
+pub fn select(mut engines: Vec<Engine>, names: &[String]) -> io::Result<Vec<Engine>> {
+    engines.retain(|engine| !names.is_empty() || !engine.is_shape());
     crate::suite::choose(engines, names, "engine", |engine| engine.name)
 }
 
@@ -90,5 +101,13 @@ mod tests {
         let engines = choose("icount").unwrap();
         assert_eq!(engines[0].prefix, ["cotter", "icount", "--"]);
         assert!(engines.len() == 1 && engines[0].is_cotter);
+    }
+
+    #[test]
+    fn a_shape_runs_only_if_named() {
+        let choose = |names| select(present(Path::new("/a/cotter"), None).unwrap(), names).unwrap();
+        assert!(!choose(&[]).iter().any(Engine::is_shape));
+        let names = ["map".into()];
+        assert_eq!(choose(&names)[0].prefix, ["/a/examples/shapes", "--shape", "map", "--"]);
     }
 }

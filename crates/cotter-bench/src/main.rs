@@ -23,13 +23,15 @@ use suite::{Suite, Workload};
 #[derive(Parser)]
 #[command(name = "cargo bench-suite")]
 struct Options {
-    /// The groups to run: steady, managed, short [default: all]
+    /// The groups to run: steady, managed, short, kernel, scaling, memory [default: all]
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     group: Vec<String>,
     /// The workloads to run [default: all in the groups]
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     only: Vec<String>,
     /// The engines to time: run, icount, valgrind, qemu, dynamorio, bbcount [default: all present]
+    ///
+    /// The analysis routines ins, bbl, map, branch and cache run only if they are named.
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     engine: Vec<String>,
     /// Keep the best of this many runs
@@ -41,7 +43,7 @@ struct Options {
     /// A DynamoRIO release or build folder
     #[arg(long, value_name = "DIR")]
     dynamorio: Option<PathBuf>,
-    /// Time this `cotter` instead of making a release build
+    /// Time this `cotter`, and the examples/shapes beside it, instead of making a release build
     #[arg(long, value_name = "FILE")]
     cotter: Option<PathBuf>,
 }
@@ -67,8 +69,13 @@ fn benchmark(options: &Options) -> io::Result<bool> {
     };
     let engines = engines::present(&cotter, options.dynamorio.as_deref())?;
     let engines = engines::select(engines, &options.engine)?;
-    if options.cotter.is_none() && engines.iter().any(|engine| engine.is_cotter) {
-        build_cotter()?;
+    if options.cotter.is_none() {
+        if engines.iter().any(|engine| engine.is_cotter && !engine.is_shape()) {
+            build(&["--package", "cotter-cli"])?;
+        }
+        if engines.iter().any(Engine::is_shape) {
+            build(&["--package", "cotter", "--example", "shapes"])?;
+        }
     }
     let cache = target_folder()?.join("bench");
     let folder = Folder::new(&in_repository("bench/workloads"), &cache, &suite.recipes)?;
@@ -82,7 +89,9 @@ fn benchmark(options: &Options) -> io::Result<bool> {
         }
         if !rows.is_empty() {
             let means = table::geometric_means(&rows);
-            println!("{}\n", table::row(&format!("GEOMEAN {}", group[0].group), None, &means));
+            if !group[0].measures_memory() {
+                println!("{}\n", table::row(&format!("GEOMEAN {}", group[0].group), None, &means));
+            }
             any_ran = true;
             all_passed &= engines.iter().zip(means).all(|(e, mean)| mean.is_some() || !e.is_cotter);
         }
@@ -104,19 +113,27 @@ fn time_workload(
             return Ok(None);
         }
     };
-    let timing = measure::best_of(options.runs, engines.len(), |engine| {
+    let costs = measure::best_of(options.runs, engines.len(), |engine| {
         let prefix = engine.map_or(&[][..], |index| &engines[index].prefix);
         let words = [prefix, &words].concat();
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).current_dir(folder.path());
         let done = run_within(&mut command, Stdio::null(), Duration::from_secs(options.limit))?;
-        done.succeeded().map(|done| (done.elapsed, done.stdout))
+        let cost = match workload.measures_memory() {
+            true => done.peak_memory as f64,
+            false => done.elapsed.as_secs_f64(),
+        };
+        done.succeeded().map(|done| (cost, done.stdout))
     })
     .map_err(|error| io::Error::other(format!("{} fails natively: {error}", workload.name)))?;
 
-    let slowdowns = timing.slowdowns();
-    println!("{}", table::row(&workload.name, Some(timing.native), &slowdowns));
-    for (engine, result) in engines.iter().zip(&timing.engines) {
+    let slowdowns = costs.slowdowns();
+    let row = match workload.measures_memory() {
+        true => table::memory_row(&workload.name, costs.native, &costs.excesses()),
+        false => table::row(&workload.name, Some(costs.native), &slowdowns),
+    };
+    println!("{row}");
+    for (engine, result) in engines.iter().zip(&costs.engines) {
         if let Err(error) = result {
             let reason = error.to_string();
             eprintln!("  {}: {}", engine.name, reason.lines().next().unwrap_or_default());
@@ -130,9 +147,9 @@ fn target_folder() -> io::Result<PathBuf> {
     Ok(std::env::current_exe()?.ancestors().nth(2).ok_or(io::ErrorKind::NotFound)?.into())
 }
 
-fn build_cotter() -> io::Result<()> {
+fn build(what: &[&str]) -> io::Result<()> {
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.current_dir(in_repository("")).args(["build", "--release", "--package", "cotter-cli"]);
+    cargo.current_dir(in_repository("")).args(["build", "--release"]).args(what);
     let built = cargo.arg("--target-dir").arg(target_folder()?).status()?.success();
     if built { Ok(()) } else { Err(io::Error::other("cannot build cotter")) }
 }

@@ -1,39 +1,43 @@
 //! The order of runs, and what counts as a good one.
 
 use std::io;
-use std::time::Duration;
 
-/// The best times for one workload.
-pub struct Timing {
-    pub native: Duration,
-    pub engines: Vec<io::Result<Duration>>,
+/// The lowest costs of one workload, in seconds or in bytes.
+pub struct Costs {
+    pub native: f64,
+    pub engines: Vec<io::Result<f64>>,
 }
 
-impl Timing {
+impl Costs {
     /// Each engine's time over the native time, or `None` where the engine failed.
     pub fn slowdowns(&self) -> Vec<Option<f64>> {
-        let slowdown = |time: &Duration| time.div_duration_f64(self.native);
+        let slowdown = |time: &f64| time / self.native;
         self.engines.iter().map(|result| result.as_ref().ok().map(slowdown)).collect()
+    }
+
+    /// What each engine adds to the native cost.
+    pub fn excesses(&self) -> Vec<Option<f64>> {
+        self.engines.iter().map(|result| Some(result.as_ref().ok()? - self.native)).collect()
     }
 }
 
-/// Times a workload natively and under each engine in turn, so that drift affects all alike.
+/// Measures a workload natively and under each engine in turn, so that drift affects all alike.
 ///
-/// `run` takes an engine's index, or `None` for a native run, and gives the time and the output.
+/// `run` takes an engine's index, or `None` for a native run, and gives the cost and the output.
 /// An engine that fails once is not run again; a native failure is the error.
 pub fn best_of(
     runs: u32,
     engines: usize,
-    mut run: impl FnMut(Option<usize>) -> io::Result<(Duration, Vec<u8>)>,
-) -> io::Result<Timing> {
+    mut run: impl FnMut(Option<usize>) -> io::Result<(f64, Vec<u8>)>,
+) -> io::Result<Costs> {
     // The untimed first run also warms the file cache.
     let (_, expected) = run(None)?;
     let mut checked_run = |engine| match run(engine)? {
         (time, output) if contains(&output, &expected) => Ok(time),
         _ => Err(io::Error::other("the output differs from the native output")),
     };
-    let engines = (0..engines).map(|_| Ok(Duration::MAX)).collect();
-    let mut best = Timing { native: Duration::MAX, engines };
+    let engines = (0..engines).map(|_| Ok(f64::INFINITY)).collect();
+    let mut best = Costs { native: f64::INFINITY, engines };
     for _ in 0..runs {
         best.native = best.native.min(checked_run(None)?);
         for (index, result) in best.engines.iter_mut().enumerate() {
@@ -54,8 +58,8 @@ fn contains(output: &[u8], expected: &[u8]) -> bool {
 mod tests {
     use super::*;
 
-    fn took(seconds: u64, output: &str) -> io::Result<(Duration, Vec<u8>)> {
-        Ok((Duration::from_secs(seconds), output.into()))
+    fn took(seconds: u64, output: &str) -> io::Result<(f64, Vec<u8>)> {
+        Ok((seconds as f64, output.into()))
     }
 
     #[test]
@@ -65,7 +69,9 @@ mod tests {
             order.push(engine);
             took(times.next().unwrap(), "")
         });
-        assert_eq!(timing.unwrap().slowdowns(), [Some(3.0), Some(5.0)]);
+        let costs = timing.unwrap();
+        assert_eq!(costs.slowdowns(), [Some(3.0), Some(5.0)]);
+        assert_eq!(costs.excesses(), [Some(4.0), Some(8.0)]);
         assert_eq!(order, [None, None, Some(0), Some(1), None, Some(0), Some(1)]);
     }
 

@@ -14,6 +14,12 @@ pub struct Workload {
     pub words: Vec<String>,
 }
 
+impl Workload {
+    pub fn measures_memory(&self) -> bool {
+        self.group == "memory"
+    }
+}
+
 #[derive(Default)]
 pub struct Suite {
     pub recipes: Recipes,
@@ -105,9 +111,10 @@ mod tests {
     }
 
     #[test]
-    fn the_projects_suite_has_its_three_groups() {
+    fn the_projects_suite_has_its_groups() {
         let suite = Suite::parse(include_str!("../../../bench/suite.toml")).unwrap();
-        let groups = ["steady", "managed", "short"].map(String::from);
+        let groups =
+            ["steady", "managed", "short", "kernel", "scaling", "memory"].map(String::from);
         assert_eq!(suite.select(&groups, &[]).unwrap().len(), suite.workloads.len());
     }
 }

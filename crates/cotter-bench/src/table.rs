@@ -1,15 +1,20 @@
 //! The printed table. A slowdown of `None` is a failure.
 
-use std::time::Duration;
-
 pub fn heading<'a>(engines: impl Iterator<Item = &'a str>) -> String {
     line("", ["native"].into_iter().chain(engines).map(String::from))
 }
 
-pub fn row(label: &str, native: Option<Duration>, slowdowns: &[Option<f64>]) -> String {
-    let native = native.map(|time| format!("{:.1} ms", time.as_secs_f64() * 1000.0));
+pub fn row(label: &str, native_seconds: Option<f64>, slowdowns: &[Option<f64>]) -> String {
+    let native = native_seconds.map(|time| format!("{:.1} ms", time * 1000.0));
     let cell = |slowdown: &Option<f64>| slowdown.map_or("FAIL".into(), |by| format!("{by:.2}x"));
     line(label, [native.unwrap_or_default()].into_iter().chain(slowdowns.iter().map(cell)))
+}
+
+/// The figures are in bytes.
+pub fn memory_row(label: &str, native: f64, excesses: &[Option<f64>]) -> String {
+    const MIB: f64 = 1024.0 * 1024.0;
+    let cell = |it: &Option<f64>| it.map_or("FAIL".into(), |it| format!("{:+.1} MiB", it / MIB));
+    line(label, [format!("{:.1} MiB", native / MIB)].into_iter().chain(excesses.iter().map(cell)))
 }
 
 pub fn skipped(label: &str, reason: &str) -> String {
@@ -42,9 +47,11 @@ mod tests {
 
     #[test]
     fn cells_line_up_under_the_heading() {
-        let row = row("xz", Some(Duration::from_micros(12_340)), &[Some(1.256), None]);
+        let row = row("xz", Some(0.01234), &[Some(1.256), None]);
         let heading = heading(["run", "qemu"].into_iter());
         assert_eq!(heading, "                     native        run       qemu");
         assert_eq!(&row[..], "xz                  12.3 ms      1.26x       FAIL");
+        let memory = memory_row("xz", 1048576.0, &[Some(2621440.0), None]);
+        assert_eq!(&memory[..], "xz                  1.0 MiB   +2.5 MiB       FAIL");
     }
 }
