@@ -2,15 +2,20 @@
 
 #![forbid(unsafe_code)]
 
+mod reading;
+
 use std::process::ExitCode;
 
 use clap::{Args, Parser};
 use cotter::{Options, ReportOptions, Tool};
-use cotter_tools::{CountOptions, Icount, OpcodeMix};
+use cotter_tools::{
+    CacheOptions, CallTrace, CallTraceOptions, CountOptions, Coverage, CoverageOptions, Icount,
+    MemTrace, MemTraceOptions, OpcodeMix, ProfileOptions, Profiler,
+};
 
 /// Run an unmodified Linux program, and observe every instruction
 #[derive(Parser)]
-#[command(name = "cotter", version)]
+#[command(name = "cotter", version, defer = true)]
 enum Command {
     /// Run a program with no tool
     #[command(long_about = None)]
@@ -19,6 +24,29 @@ enum Command {
     Icount(Counting),
     /// Count the instructions by mnemonic and by instruction-set extension
     Opcodemix(Counting),
+    /// Count instructions by function, line and calling context
+    Profile(Writing<ProfileOptions>),
+    /// Simulate caches, and count misses by function, line and calling context
+    Cachesim {
+        #[command(flatten)]
+        caches: CacheOptions,
+        #[command(flatten)]
+        arguments: Writing<ProfileOptions>,
+    },
+    /// Find the blocks, functions and lines that run
+    Coverage(Writing<CoverageOptions>),
+    /// Write each call and return
+    Calltrace(Writing<CallTraceOptions>),
+    /// Record each instruction and memory access
+    Memtrace(Writing<MemTraceOptions>),
+    /// Merge, compare and convert saved profiles
+    Report(reading::Report),
+    /// Print the profile that a program compiled with -pg has written
+    Gprof(reading::Gprof),
+    /// Print a trace of calls in the format of glibc's libpcprofile
+    Pcprofiledump(reading::PcProfileDump),
+    /// Print a memory trace, or convert it for ChampSim
+    Memtracedump(reading::MemTraceDump),
 }
 
 #[derive(Args)]
@@ -37,10 +65,36 @@ impl Counting {
     }
 }
 
+// The arguments of a tool that writes a file of its own, and only a summary to stderr.
+#[derive(Args)]
+struct Writing<Own: Args> {
+    #[command(flatten)]
+    own: Own,
+    #[command(flatten)]
+    options: Options,
+}
+
+impl<Own: Args> Writing<Own> {
+    fn run<T: Tool>(self, tool: impl FnOnce(Own, &Options) -> T) -> ExitCode {
+        cotter::run(tool(self.own, &self.options), &self.options, &ReportOptions::default())
+    }
+}
+
 fn main() -> ExitCode {
     match Command::parse() {
         Command::Run(options) => cotter::run((), &options, &ReportOptions::default()),
         Command::Icount(arguments) => arguments.run(Icount::new),
         Command::Opcodemix(arguments) => arguments.run(OpcodeMix::new),
+        Command::Profile(arguments) => arguments.run(Profiler::new),
+        Command::Cachesim { caches, arguments } => {
+            arguments.run(|own, run| Profiler::with_caches(own, caches, run))
+        }
+        Command::Coverage(arguments) => arguments.run(Coverage::new),
+        Command::Calltrace(arguments) => arguments.run(CallTrace::new),
+        Command::Memtrace(arguments) => arguments.run(MemTrace::new),
+        Command::Report(command) => reading::status(command.run()),
+        Command::Gprof(command) => reading::status(command.run()),
+        Command::Pcprofiledump(command) => reading::status(command.run()),
+        Command::Memtracedump(command) => reading::status(command.run()),
     }
 }

@@ -1,0 +1,268 @@
+//! The commands that read what the profilers, or other programs, have written.
+
+use std::fs::File;
+use std::io::{self, BufReader, BufWriter, IsTerminal, Read, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::{Args, ValueEnum};
+use cotter_image::Image;
+use cotter_profile::report::{self, Format, View};
+use cotter_profile::{
+    Builder, DEFAULT_MAX_CONTEXTS, PendingFile, Profile, gprof, memtrace, pcprofile,
+};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+#[derive(Args)]
+pub struct Report {
+    /// Saved profiles, which are added up
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// Compare two profiles, the old and then the new
+    #[arg(long)]
+    diff: bool,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    options: report::Options,
+    /// How many calling contexts to keep; the coldest are folded into their callers
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_MAX_CONTEXTS)]
+    max_contexts: usize,
+}
+
+#[derive(Args)]
+pub struct Gprof {
+    /// The program, which was compiled with -pg
+    program: PathBuf,
+    /// What it wrote; several files are added up
+    #[arg(value_name = "FILE", default_value = "gmon.out")]
+    files: Vec<PathBuf>,
+    #[command(flatten)]
+    options: gprof::Options,
+    /// Write the sum of the files to gmon.sum, and print only what -p and -q ask for
+    #[arg(short, long)]
+    sum: bool,
+}
+
+#[derive(Args)]
+pub struct PcProfileDump {
+    /// The trace [default: stdin]
+    file: Option<PathBuf>,
+    /// Print each record as soon as it comes
+    #[arg(short, long)]
+    unbuffered: bool,
+    /// Add the names and lines of this program or library
+    #[arg(short, long, value_name = "PROGRAM")]
+    program: Option<PathBuf>,
+    /// What was added to its addresses, in hexadecimal [default: worked out from the trace]
+    #[arg(long, value_name = "ADDRESS", requires = "program", value_parser = hexadecimal)]
+    bias: Option<u64>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+enum TraceFormat {
+    /// A line for each instruction and each access
+    #[default]
+    Text,
+    /// One thread's instructions, for the ChampSim simulator
+    Champsim,
+}
+
+#[derive(Args)]
+pub struct MemTraceDump {
+    /// The trace [default: stdin]
+    file: Option<PathBuf>,
+    /// The form to write
+    #[arg(long, value_enum, default_value_t)]
+    format: TraceFormat,
+    /// Only the thread with this number [default: all for text, 0 for champsim]
+    #[arg(long, value_name = "N")]
+    thread: Option<u32>,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Args, Default)]
+struct Output {
+    /// Write to FILE instead of stdout
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+fn hexadecimal(text: &str) -> Result<u64, std::num::ParseIntError> {
+    u64::from_str_radix(text.trim_start_matches("0x"), 16)
+}
+
+/// An error that already names its file.
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {}", .0.display(), .1)]
+struct InFile(PathBuf, io::Error);
+
+fn in_file(path: &Path) -> impl Fn(io::Error) -> io::Error {
+    move |error| match error.get_ref().is_some_and(|it| it.is::<InFile>()) {
+        true => error,
+        false => io::Error::new(error.kind(), InFile(path.into(), error)),
+    }
+}
+
+/// Names itself in its errors, so that they are not blamed on the input.
+struct Sink<'a, W>(&'a Path, W);
+
+impl<W: Write> Write for Sink<'_, W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.1.write(bytes).map_err(in_file(self.0))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.1.flush().map_err(in_file(self.0))
+    }
+}
+
+type Out<'a> = BufWriter<Sink<'a, &'a mut dyn Write>>;
+
+impl Output {
+    fn write(
+        &self,
+        is_binary: bool,
+        write: impl FnOnce(&mut Out) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let through = |name: &Path, sink: &mut dyn Write| {
+            let mut out = BufWriter::with_capacity(1 << 16, Sink(name, sink as &mut dyn Write));
+            let written = write(&mut out);
+            written.and(out.flush())
+        };
+        match &self.output {
+            Some(path) => {
+                let mut file = PendingFile::create(path).map_err(in_file(path))?;
+                through(path, &mut file)?;
+                file.commit().map_err(in_file(path))
+            }
+            None if is_binary && io::stdout().is_terminal() => {
+                Err(io::Error::other("this format is not for a terminal: give -o FILE"))
+            }
+            None => through("stdout".as_ref(), &mut io::stdout().lock()),
+        }
+    }
+
+    /// A bar on stderr, if that is a terminal on which the output would not mix with it.
+    fn progress(&self, length: u64) -> ProgressBar {
+        if length == 0 || (self.output.is_none() && io::stdout().is_terminal()) {
+            return ProgressBar::hidden();
+        }
+        bar(length)
+    }
+}
+
+fn bar(length: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template("{wide_bar} {percent:>3}%, {eta} left");
+    let bar = ProgressBar::new(length).with_style(style.expect("the template is valid"));
+    bar.with_finish(ProgressFinish::AndClear)
+}
+
+/// Reads a file, or stdin. `read` also gets its length, if that is known.
+fn read_from<R>(
+    path: Option<&Path>,
+    read: impl FnOnce(&mut dyn Read, u64) -> io::Result<R>,
+) -> io::Result<R> {
+    let Some(path) = path else {
+        return read(&mut io::stdin().lock(), 0).map_err(in_file("stdin".as_ref()));
+    };
+    let file = File::open(path).and_then(|file| Ok((file.metadata()?.len(), file)));
+    file.and_then(|(length, file)| read(&mut BufReader::new(file), length)).map_err(in_file(path))
+}
+
+fn open_image(path: &Path) -> io::Result<Image> {
+    Image::open(path).map_err(io::Error::other).map_err(in_file(path))
+}
+
+fn read_profile(path: &Path) -> io::Result<Profile> {
+    read_from(Some(path), |input, _| Profile::read(input))
+}
+
+impl Report {
+    fn merged(&self) -> io::Result<Profile> {
+        let mut sum = None;
+        for path in bar(self.files.len() as u64).wrap_iter(self.files.iter()) {
+            let profile = read_profile(path)?;
+            let new = || {
+                Builder::new(profile.events.clone(), profile.settings.clone(), self.max_contexts)
+            };
+            sum.get_or_insert_with(new).merge(&profile).map_err(in_file(path))?;
+        }
+        Ok(sum.expect("a file is required").finish())
+    }
+
+    pub fn run(&self) -> io::Result<()> {
+        let (options, event) = (&self.options, self.options.event.as_deref());
+        if options.image.is_some() && options.format != Format::Gmon {
+            return Err(io::Error::other("--image is only for --format gmon"));
+        }
+        if !self.diff {
+            let profile = self.merged()?;
+            let view = View::new(&profile, event)?;
+            let is_binary =
+                matches!(options.format, Format::Gmon | Format::Pprof | Format::Profile);
+            return self.output.write(is_binary, |out| view.write(options, out));
+        }
+        let [old, new] = &self.files[..] else {
+            return Err(io::Error::other("--diff takes two profiles, the old and then the new"));
+        };
+        let (old, new) = (read_profile(old)?, read_profile(new)?);
+        let views = [&View::new(&old, event)?, &View::new(&new, event)?];
+        self.output.write(false, |out| report::write_diff(views, options, out))
+    }
+}
+
+impl Gprof {
+    pub fn run(&self) -> io::Result<()> {
+        let program = open_image(&self.program)?;
+        let mut sum = gprof::Sum::new(&program);
+        self.files.iter().try_for_each(|path| read_from(Some(path), |input, _| sum.add(input)))?;
+        if self.sum {
+            Output { output: Some("gmon.sum".into()) }.write(true, |out| sum.write(out))?;
+        }
+        match !self.sum || self.options.flat_profile || self.options.graph {
+            true => Output::default().write(false, |out| sum.print(&self.options, out)),
+            false => Ok(()),
+        }
+    }
+}
+
+impl PcProfileDump {
+    pub fn run(&self) -> io::Result<()> {
+        let program = self.program.as_deref().map(open_image).transpose()?;
+        let dump = pcprofile::Dump {
+            program: program.as_ref(),
+            bias: self.bias,
+            is_unbuffered: self.unbuffered,
+        };
+        read_from(self.file.as_deref(), |input, _| {
+            Output::default().write(false, |out| dump.write(input, out))
+        })
+    }
+}
+
+impl MemTraceDump {
+    pub fn run(&self) -> io::Result<()> {
+        read_from(self.file.as_deref(), |input, length| {
+            let input = self.output.progress(length).wrap_read(input);
+            self.output.write(self.format == TraceFormat::Champsim, |out| match self.format {
+                TraceFormat::Text => memtrace::write_text(input, self.thread, out),
+                TraceFormat::Champsim => {
+                    memtrace::write_champsim(input, self.thread.unwrap_or(0), out)
+                }
+            })
+        })
+    }
+}
+
+/// The exit status for a command's result. A reader that has seen enough is no failure.
+pub fn status(result: io::Result<()>) -> ExitCode {
+    match result {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            eprintln!("cotter: {error}");
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}

@@ -1,0 +1,173 @@
+//! Adding to a profile, in memory that grows with the result alone.
+
+use std::hash::Hash;
+use std::io;
+
+use rustc_hash::FxHashMap;
+
+use crate::{Call, Context, Function, Image, Line, Place, Profile, add_costs, invalid};
+
+/// How many calling contexts a profile keeps, unless the user says otherwise.
+pub const DEFAULT_MAX_CONTEXTS: usize = 100_000;
+
+/// How many times its limit the tree may grow to, so that a context has time to prove itself.
+const SLACK: usize = 4;
+
+/// A profile that is being made. What is added twice is summed.
+#[derive(Clone, Default)]
+pub struct Builder {
+    profile: Profile,
+    max_contexts: usize,
+    images: FxHashMap<Image, u32>,
+    files: FxHashMap<String, u32>,
+    functions: FxHashMap<Function, u32>,
+    places: FxHashMap<Place, u32>,
+    calls: FxHashMap<(Option<Place>, u32), u32>,
+    contexts: FxHashMap<(Option<u32>, Option<u32>), u32>,
+}
+
+fn position<K: Hash + Eq, Row>(
+    index: &mut FxHashMap<K, u32>,
+    rows: &mut Vec<Row>,
+    key: K,
+    new: impl FnOnce(&K) -> Row,
+) -> u32 {
+    *index.entry(key).or_insert_with_key(|key| {
+        rows.push(new(key));
+        rows.len() as u32 - 1
+    })
+}
+
+impl Builder {
+    /// An empty profile of these events.
+    pub fn new(events: Vec<String>, settings: String, max_contexts: usize) -> Self {
+        let profile = Profile { events, settings, ..Profile::default() };
+        Self { profile, max_contexts, ..Self::default() }
+    }
+
+    /// The profile so far.
+    pub fn profile(&self) -> &Profile {
+        &self.profile
+    }
+
+    /// The number of an image.
+    pub fn image(&mut self, image: Image) -> u32 {
+        position(&mut self.images, &mut self.profile.images, image, Clone::clone)
+    }
+
+    /// The number of a source file.
+    pub fn file(&mut self, path: String) -> u32 {
+        position(&mut self.files, &mut self.profile.files, path, Clone::clone)
+    }
+
+    /// The number of a function.
+    pub fn function(&mut self, function: Function) -> u32 {
+        position(&mut self.functions, &mut self.profile.functions, function, Clone::clone)
+    }
+
+    /// Adds to what a place has spent.
+    pub fn add_place(&mut self, place: Place, costs: &[u64]) {
+        let Profile { places, events, .. } = &mut self.profile;
+        let row = position(&mut self.places, places, place, |_| (place, vec![0; events.len()]));
+        add_costs(&mut places[row as usize].1, costs);
+    }
+
+    /// Adds to a [`Call`].
+    pub fn add_calls(&mut self, from: Option<Place>, to: u32, count: u64, costs: &[u64]) {
+        let Profile { calls, events, .. } = &mut self.profile;
+        let new = |_: &_| Call { from, to, count: 0, costs: vec![0; events.len()] };
+        let row = position(&mut self.calls, calls, (from, to), new);
+        let call = &mut calls[row as usize];
+        call.count = call.count.saturating_add(count);
+        add_costs(&mut call.costs, costs);
+    }
+
+    /// The number of a context, which holds until [`Self::trim`].
+    pub fn context(&mut self, parent: Option<u32>, function: Option<u32>) -> u32 {
+        let Profile { contexts, events, .. } = &mut self.profile;
+        let new = |_: &_| Context { parent, function, calls: 0, costs: vec![0; events.len()] };
+        position(&mut self.contexts, contexts, (parent, function), new)
+    }
+
+    /// Adds to a context.
+    pub fn add_context(&mut self, context: u32, calls: u64, costs: &[u64]) {
+        let context = &mut self.profile.contexts[context as usize];
+        context.calls = context.calls.saturating_add(calls);
+        add_costs(&mut context.costs, costs);
+    }
+
+    /// Adds a whole profile, which must count the same things. Functions that it has no counts
+    /// for are left out.
+    pub fn merge(&mut self, other: &Profile) -> io::Result<()> {
+        let describe = |it: &Profile| format!("{} {}", it.events.join(","), it.settings);
+        let (own, others) = (describe(&self.profile), describe(other));
+        if own != others {
+            let (own, others) = (own.trim_end(), others.trim_end());
+            return Err(invalid(format!("it counts `{others}`, but the others count `{own}`")));
+        }
+        self.profile.processes = self.profile.processes.saturating_add(other.processes);
+        let mut is_used = vec![false; other.functions.len()];
+        let in_calls =
+            other.calls.iter().flat_map(|it| [it.from.map(|it| it.function), Some(it.to)]);
+        let in_places = other.places.iter().map(|it| Some(it.0.function));
+        let used = in_calls.chain(in_places).chain(other.contexts.iter().map(|it| it.function));
+        used.flatten().for_each(|it| is_used[it as usize] = true);
+
+        let files: Vec<_> = other.files.iter().map(|it| self.file(it.clone())).collect();
+        let line = |it: Option<Line>| it.map(|it| Line { file: files[it.file as usize], ..it });
+        let (mut images, mut functions) = (vec![None; other.images.len()], vec![0; is_used.len()]);
+        for (index, it) in other.functions.iter().enumerate().filter(|it| is_used[it.0]) {
+            let image = *images[it.image as usize]
+                .get_or_insert_with(|| self.image(other.images[it.image as usize].clone()));
+            functions[index] = self.function(Function { image, line: line(it.line), ..it.clone() });
+        }
+        let function = |it: u32| functions[it as usize];
+        let place = |it: Place| Place { function: function(it.function), line: line(it.line) };
+        other.places.iter().for_each(|(it, costs)| self.add_place(place(*it), costs));
+        for call in &other.calls {
+            self.add_calls(call.from.map(place), function(call.to), call.count, &call.costs);
+        }
+        let mut contexts: Vec<u32> = Vec::with_capacity(other.contexts.len());
+        for it in &other.contexts {
+            let parent = it.parent.map(|parent| contexts[parent as usize]);
+            let context = self.context(parent, it.function.map(function));
+            self.add_context(context, it.calls, &it.costs);
+            contexts.push(context);
+        }
+        self.trim();
+        Ok(())
+    }
+
+    /// Folds the coldest contexts into their callers, if there are far too many.
+    pub fn trim(&mut self) {
+        if self.profile.contexts.len() > self.max_contexts.saturating_mul(SLACK) {
+            self.keep_hottest(self.max_contexts * SLACK / 2);
+        }
+    }
+
+    fn keep_hottest(&mut self, limit: usize) {
+        if self.profile.contexts.len() <= limit {
+            return;
+        }
+        let sums = self.profile.inclusive_by_context(0);
+        // Each context that stays may need another for its cold callees.
+        let threshold = *sums.clone().select_nth_unstable_by(limit / 2, |a, b| b.cmp(a)).1;
+        self.contexts.clear();
+        let mut moved: Vec<u32> = Vec::with_capacity(sums.len());
+        for (old, sum) in std::mem::take(&mut self.profile.contexts).into_iter().zip(&sums) {
+            let parent = old.parent.map(|parent| moved[parent as usize]);
+            let function = old.function.filter(|_| *sum > threshold);
+            let cold_parent =
+                parent.filter(|&it| self.profile.contexts[it as usize].function.is_none());
+            let new = cold_parent.unwrap_or_else(|| self.context(parent, function));
+            self.add_context(new, old.calls, &old.costs);
+            moved.push(new);
+        }
+    }
+
+    /// The result.
+    pub fn finish(mut self) -> Profile {
+        self.keep_hottest(self.max_contexts);
+        self.profile
+    }
+}

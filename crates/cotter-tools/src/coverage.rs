@@ -1,0 +1,243 @@
+//! `cotter coverage`.
+//!
+//! Each block sets a flag when it starts and another before its last instruction. Each is one store,
+//! which waits for nothing. A block that has started and never ended was cut short by a signal.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use cotter::{
+    Delivery, Exec, Exit, Image, ImageRole, Options, Report, Signal, Site, StoppedThread, Thread,
+    Tool, Trace,
+};
+use cotter_profile::coverage;
+use rustc_hash::FxHashMap;
+
+use crate::destination::{Destination, Plan, write_whole};
+use crate::flow::aborts_instruction;
+use crate::process::{lock, pack, unpack};
+use crate::scope::{ImageOptions, Matched, Scope, ScopeOptions};
+
+const FLAGS_AT_ONCE: usize = 4096;
+const SYSTEM_FOLDERS: [&str; 4] = ["/lib", "/lib64", "/usr/lib", "/usr/lib64"];
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    /// Lines and functions, for genhtml; system libraries are left out unless named
+    #[default]
+    Lcov,
+    /// Blocks, for Lighthouse and other disassemblers' plug-ins
+    Drcov,
+}
+
+/// What to cover, and where the result goes.
+#[derive(Clone, Debug, clap::Args)]
+pub struct CoverageOptions {
+    /// Write to FILE; %p is the pid, %h the host and %q{VAR} a variable [default: cotter.%p.FORMAT]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+
+    /// The form of the file
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+
+    #[command(flatten)]
+    images: ImageOptions,
+}
+
+#[derive(Default)]
+struct Flags {
+    has_started: AtomicBool,
+    has_ended: AtomicBool,
+}
+
+/// The blocks of a loaded image that have been translated, by their starts and ends.
+struct Blocks {
+    image: Image,
+    flags: FxHashMap<(u64, u64), &'static Flags>,
+    /// Where signals have come, and whether the instruction there had begun.
+    interruptions: BTreeSet<(u64, bool)>,
+}
+
+#[derive(Default)]
+struct Progress {
+    loaded: BTreeMap<usize, Blocks>,
+    unloaded: coverage::Coverage,
+    spare_flags: &'static [Flags],
+}
+
+/// Finds the blocks, functions and lines that run.
+pub struct Coverage {
+    format: Format,
+    scope: Scope,
+    destination: Destination,
+    progress: Mutex<Progress>,
+    /// Stores from several threads would fight over the flags' cache lines, so then blocks look first.
+    has_threads: AtomicBool,
+}
+
+impl Blocks {
+    fn around(loaded: &mut BTreeMap<usize, Self>, address: u64) -> Option<&mut Self> {
+        loaded.values_mut().rfind(|it| it.image.range().contains(&address))
+    }
+}
+
+fn is_system_library(image: &Image) -> bool {
+    let is_in = |folder| image.path().starts_with(Path::new(folder));
+    image.role() == ImageRole::Vdso
+        || (image.role() != ImageRole::Program && SYSTEM_FOLDERS.iter().any(is_in))
+}
+
+impl Coverage {
+    /// One that has seen nothing run.
+    pub fn new(CoverageOptions { output, format, images }: CoverageOptions, run: &Options) -> Self {
+        let default = if format == Format::Lcov { "cotter.%p.lcov" } else { "cotter.%p.drcov" };
+        Self {
+            format,
+            scope: Scope::new(ScopeOptions { images, ..ScopeOptions::default() }),
+            destination: Destination::new(output.unwrap_or(default.into()), run),
+            progress: Mutex::default(),
+            has_threads: AtomicBool::new(false),
+        }
+    }
+
+    fn add(&self, Blocks { image, flags, interruptions }: &Blocks, to: &mut coverage::Coverage) {
+        let blocks = flags.iter().filter_map(|(&(start, end), flags)| match flags {
+            _ if flags.has_ended.load(Relaxed) => Some(start..end),
+            _ if flags.has_started.load(Relaxed) => {
+                let (address, has_begun) =
+                    interruptions.range((start, true)..(end, false)).last()?;
+                Some(start..address + u64::from(*has_begun))
+            }
+            _ => None,
+        });
+        to.add(image, blocks.collect(), self.format == Format::Lcov);
+    }
+
+    fn note_interruption(&self, address: u64, has_begun: bool) {
+        if let Some(blocks) = Blocks::around(&mut lock(&self.progress).loaded, address) {
+            blocks.interruptions.insert((address, has_begun));
+        }
+    }
+
+    fn set_at(&self, site: Site<Self>, flag: &'static AtomicBool) {
+        match self.has_threads.load(Relaxed) {
+            false => site.call((), move |()| flag.store(true, Relaxed)),
+            true => site.call((), move |()| {
+                if !flag.load(Relaxed) {
+                    std::hint::cold_path();
+                    flag.store(true, Relaxed);
+                }
+            }),
+        }
+    }
+
+    /// Images are still loaded when the child of a `vfork` ends.
+    fn collect(&self) -> coverage::Coverage {
+        let progress = lock(&self.progress);
+        let mut all = progress.unloaded.clone();
+        progress.loaded.values().for_each(|blocks| self.add(blocks, &mut all));
+        all
+    }
+}
+
+impl Tool for Coverage {
+    type State = ();
+    const SPANS_EXEC: bool = true;
+    const PRINTS: bool = false;
+
+    fn program_start(&self) {
+        self.destination.plan();
+    }
+
+    fn image_loaded(&self, image: &Image) {
+        let is_left_out =
+            self.format == Format::Lcov && !self.scope.names_images() && is_system_library(image);
+        if self.scope.covers(Some(image)) && !is_left_out {
+            let blocks = Blocks {
+                image: image.clone(),
+                flags: FxHashMap::default(),
+                interruptions: BTreeSet::new(),
+            };
+            lock(&self.progress).loaded.insert(image.id(), blocks);
+        }
+    }
+
+    fn image_unloaded(&self, image: &Image) {
+        let Progress { loaded, unloaded, .. } = &mut *lock(&self.progress);
+        loaded.remove(&image.id()).inspect(|blocks| self.add(blocks, unloaded));
+    }
+
+    fn thread_start(&self, thread: &mut Thread<Self>) {
+        let is_thread = thread.os_id() != std::process::id();
+        if is_thread && !self.has_threads.swap(true, Relaxed) {
+            cotter::remove_instrumentation();
+        }
+    }
+
+    fn trace(&self, trace: &Trace<Self>) {
+        let Progress { loaded, spare_flags, .. } = &mut *lock(&self.progress);
+        let Some(Blocks { flags, .. }) = Blocks::around(loaded, trace.address()) else { return };
+        for block in trace.blocks() {
+            let Flags { has_started, has_ended } =
+                *flags.entry((block.address(), block.range().end)).or_insert_with(|| {
+                    if spare_flags.is_empty() {
+                        *spare_flags =
+                            Vec::from_iter((0..FLAGS_AT_ONCE).map(|_| Flags::default())).leak();
+                    }
+                    spare_flags.split_off_first().expect("some have been added")
+                });
+            if has_ended.load(Relaxed) {
+                continue;
+            }
+            if block.instructions().len() > 1 {
+                self.set_at(block.before(), has_started);
+            }
+            self.set_at(block.last().before(), has_ended);
+        }
+    }
+
+    fn signal(&self, thread: &mut Thread<Self>, signal: &Signal) -> Delivery {
+        self.note_interruption(thread.rip(), aborts_instruction(signal, thread.rip()));
+        Delivery::Deliver
+    }
+
+    /// The end of the process stops its other threads anywhere.
+    fn thread_end(&self, thread: &mut StoppedThread, (): (), _: Exit) {
+        self.note_interruption(thread.rip(), false);
+    }
+
+    fn exec(&self, exec: &mut Exec) {
+        self.destination.limit_following(exec, false);
+    }
+
+    fn save(&self) -> Vec<u8> {
+        pack(&(self.destination.plan(), self.collect(), &*lock(&self.scope.matched)))
+    }
+
+    fn restore(&self, saved: &[u8]) {
+        let (plan, earlier, matched): (Plan, _, Matched) = unpack(saved);
+        self.destination.restore(plan);
+        lock(&self.progress).unloaded = earlier;
+        *lock(&self.scope.matched) = matched;
+    }
+
+    fn finish(&self, report: &mut Report) -> io::Result<()> {
+        let Some(path) = self.destination.path() else { return Ok(()) };
+        let coverage = self.collect();
+        coverage.write_summary(report)?;
+        self.scope.write_unmatched(report)?;
+        write_whole(&path, |out| match self.format {
+            Format::Lcov => coverage.write_lcov(out),
+            Format::Drcov => coverage.write_drcov(out),
+        })?;
+        if self.format == Format::Lcov && !coverage.has_lines() {
+            writeln!(report, "No image has source lines: compile with -g, or use --format drcov.")?;
+        }
+        writeln!(report, "Wrote {}", path.display())
+    }
+}
