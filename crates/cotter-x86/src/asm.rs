@@ -104,12 +104,14 @@ pub(crate) fn distance(from: u64, to: u64) -> Option<i32> {
 pub(crate) struct Assembler {
     code: Vec<u8>,
     origin: u64,
+    /// The offset of its first byte in the fragment.
+    first_offset: u32,
 }
 
 impl Assembler {
-    pub fn restart(&mut self, origin: u64) {
+    pub fn restart(&mut self, origin: u64, first_offset: u32) {
         self.code.clear();
-        self.origin = origin;
+        (self.origin, self.first_offset) = (origin, first_offset);
     }
 
     pub fn code(&self) -> &[u8] {
@@ -117,7 +119,11 @@ impl Assembler {
     }
 
     pub fn offset(&self) -> u32 {
-        self.code.len() as u32
+        self.first_offset + self.code.len() as u32
+    }
+
+    pub fn contains(&self, offset: u32) -> bool {
+        (self.first_offset..self.offset()).contains(&offset)
     }
 
     pub fn here(&self) -> u64 {
@@ -139,7 +145,8 @@ impl Assembler {
     }
 
     /// Sets the 32-bit field at `field`, of an instruction that ends at `end`, to reach `target`.
-    pub fn aim(&mut self, field: usize, end: usize, target: u64) {
+    pub fn aim(&mut self, field: u32, end: u32, target: u64) {
+        let [field, end] = [field, end].map(|offset| (offset - self.first_offset) as usize);
         let gap = distance(self.origin + end as u64, target).expect("the target is in reach");
         self.code[field..field + 4].copy_from_slice(&gap.to_le_bytes());
     }
@@ -207,7 +214,7 @@ impl Assembler {
     }
 
     fn rel32(&mut self, target: u64) {
-        let field = self.code.len();
+        let field = self.offset();
         self.bytes(&[0; 4]);
         self.aim(field, field + 4, target);
     }
@@ -386,6 +393,19 @@ impl Assembler {
         self.with_memory(Width::Dword, &[0xff], 2, mem);
     }
 
+    pub fn nop(&mut self) {
+        self.code.push(0x90);
+    }
+
+    /// Pads with no-ops, which may run.
+    pub fn align(&mut self, alignment: u64) {
+        while let padding @ 1.. = (self.here().wrapping_neg() % alignment).min(8) as usize {
+            let nop = if padding < NOP_5.len() { &[0x90][..] } else { &NOP_5 };
+            self.code.resize(self.code.len() + padding - nop.len(), OPERAND_SIZE_PREFIX);
+            self.bytes(nop);
+        }
+    }
+
     pub fn ret(&mut self) {
         self.code.push(0xc3);
     }
@@ -427,7 +447,7 @@ impl Assembler {
 
     /// Aims the distance at `field`, which ends its instruction, at the next instruction.
     pub fn aim_here(&mut self, field: u32) {
-        self.aim(field as usize, field as usize + 4, self.here());
+        self.aim(field, field + 4, self.here());
     }
 
     /// The start of a no-op whose last five bytes, which must follow, are free to hold a jump.

@@ -8,7 +8,8 @@ use crate::Instruction;
 use crate::instruction::Flow;
 
 const MAX_BLOCKS: usize = 3;
-const MAX_INSTRUCTIONS: usize = 70;
+/// No trace has more instructions than this.
+pub const MAX_TRACE_INSTRUCTIONS: usize = 70;
 /// No trace is longer than this.
 pub const MAX_TRACE_BYTES: usize = 512;
 
@@ -73,7 +74,7 @@ impl DecodedTrace {
         self.instructions.clear();
         self.blocks.clear();
         let mut block_start = 0;
-        while self.instructions.len() < MAX_INSTRUCTIONS && self.blocks.len() < MAX_BLOCKS {
+        while self.instructions.len() < MAX_TRACE_INSTRUCTIONS && self.blocks.len() < MAX_BLOCKS {
             let Some(instruction) = next(&mut decoder) else { break };
             self.instructions.push(instruction);
             if instruction.flow.is_conditional() {

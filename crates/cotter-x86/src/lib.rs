@@ -21,7 +21,9 @@ pub mod rseq;
 pub mod slots;
 mod version;
 
-pub use decode::{DecodeError, DecodedTrace, MAX_TRACE_BYTES, Vendor, sweep};
+pub use decode::{
+    DecodeError, DecodedTrace, MAX_TRACE_BYTES, MAX_TRACE_INSTRUCTIONS, Vendor, sweep,
+};
 pub use emulated::{Emulated, Source};
 pub use inspect::{
     Address, Element, Machine, MemoryKind, MemoryOperand, Operand, OperandKind, Register,

@@ -17,6 +17,8 @@ const SEGMENT_END: u8 = 0x16;
 const NUMBER: u8 = 0x17;
 const OWE: u8 = 0x18;
 const OBSERVED: u8 = 0x19;
+const DIGRESS: u8 = 0x1a;
+const RESUME: u8 = 0x1b;
 /// Followed by one value for each [`Stage`].
 const POINT: u8 = 0x20;
 
@@ -83,7 +85,12 @@ pub struct Recovery {
 #[derive(Default)]
 pub(crate) struct Marks {
     stream: Vec<u8>,
-    /// What the reader has at this point of the stream.
+    known: Known,
+}
+
+/// What the reader has at some point of the stream.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Known {
     offset: u32,
     next: Option<Target>,
     borrowed: Borrowed,
@@ -94,8 +101,7 @@ pub(crate) struct Marks {
 impl Marks {
     pub fn restart(&mut self, start: Target) {
         self.stream.clear();
-        *self =
-            Self { stream: std::mem::take(&mut self.stream), next: Some(start), ..Self::default() };
+        self.known = Known { next: Some(start), ..Known::default() };
     }
 
     pub fn stream(&self) -> &[u8] {
@@ -108,15 +114,15 @@ impl Marks {
     }
 
     fn move_to(&mut self, offset: u32, borrowed: Borrowed) {
-        match u8::try_from(offset.wrapping_sub(self.offset)) {
+        match u8::try_from(offset.wrapping_sub(self.known.offset)) {
             Ok(0) => {}
             Ok(distance) => self.record(SKIP, &[&[distance]]),
             Err(_) => self.record(OFFSET, &[&offset.to_le_bytes()]),
         }
-        if borrowed != self.borrowed {
+        if borrowed != self.known.borrowed {
             self.record(BORROWED, &[&borrowed.registers.0.to_le_bytes(), &[borrowed.flags.into()]]);
         }
-        (self.offset, self.borrowed) = (offset, borrowed);
+        (self.known.offset, self.known.borrowed) = (offset, borrowed);
     }
 
     /// The code for a guest instruction of `length` bytes starts at `offset`.
@@ -129,22 +135,34 @@ impl Marks {
         tally: Tally,
     ) {
         self.move_to(offset, borrowed);
-        if self.next != Some(at) {
+        if self.known.next != Some(at) {
             self.record(TARGET, &[&at.address.to_le_bytes(), &at.version.0.to_le_bytes()]);
         }
-        if tally != self.tally {
+        if tally != self.known.tally {
             self.record(INSTRUCTION_TALLY, &[&tally.to_le_bytes()]);
-            self.tally = tally;
+            self.known.tally = tally;
         }
         self.stream.push(length as u8);
-        self.offset += length as u32;
-        self.next = Some(Target { address: at.address + length as u64, ..at });
+        self.known.offset += length as u32;
+        self.known.next = Some(Target { address: at.address + length as u64, ..at });
     }
 
     /// The guest's state can be recovered at `offset`, within the current instruction's code.
     pub fn point(&mut self, offset: u32, borrowed: Borrowed, stage: Stage) {
         self.move_to(offset, borrowed);
         self.stream.push(POINT + stage as u8);
+    }
+
+    /// Starts on code that the main line does not run through.
+    pub fn digress(&mut self) -> Known {
+        self.stream.push(DIGRESS);
+        self.known
+    }
+
+    /// Forgets what has been said since the matching [`Self::digress`].
+    pub fn resume(&mut self, known: Known) {
+        self.stream.push(RESUME);
+        self.known = known;
     }
 
     pub fn observed(&mut self, is_resumable: bool) {
@@ -162,7 +180,7 @@ impl Marks {
 
     /// From here on, the tool's memory lacks `update` as well.
     pub fn owe(&mut self, update: Update) {
-        if !self.number.is_some_and(|number| number.is_to_same_number(&update)) {
+        if !self.known.number.is_some_and(|number| number.is_to_same_number(&update)) {
             let (is_host, place) = match update.place {
                 Place::Host(address) => (true, address),
                 Place::State(offset) => (false, offset as u64),
@@ -171,7 +189,7 @@ impl Marks {
                 NUMBER,
                 &[&place.to_le_bytes(), &[is_host, update.is_wide, update.is_atomic].map(u8::from)],
             );
-            self.number = Some(update);
+            self.known.number = Some(update);
         }
         self.record(OWE, &[&(update.amount as i32).to_le_bytes()]);
     }
@@ -199,12 +217,17 @@ pub fn recover(mut stream: &[u8], start: Target, wanted: u32, is_fault: bool) ->
     };
     let (mut offset, mut next, mut next_tally, mut tally) = (0, start, 0, None);
     let mut number = Update { place: Place::Host(0), is_wide: false, is_atomic: false, amount: 0 };
-    let mut found = None;
+    let (mut found, mut digressions) = (None, Vec::new());
     while let Some((&tag, rest)) = stream.split_first() {
         stream = rest;
         let stream = &mut stream;
         let mut at = None;
         match tag {
+            DIGRESS => digressions.push((now.clone(), offset, next, next_tally, tally, number)),
+            RESUME => {
+                (now, offset, next, next_tally, tally, number) =
+                    digressions.pop().expect("marks are whole")
+            }
             SKIP => offset += u32::from(take::<1>(stream)[0]),
             OFFSET => offset = u32::from_le_bytes(take(stream)),
             TARGET => {

@@ -1,6 +1,5 @@
 //! From a tool's requests to what happens at each instruction of a trace.
 
-use std::ops::Range;
 use std::panic::Location;
 use std::sync::Arc;
 
@@ -43,7 +42,7 @@ impl Step {
     }
 
     /// Whether it can see or change the guest's course, so that all counts must be exact at it.
-    fn may_leave(&self) -> bool {
+    pub fn may_leave(&self) -> bool {
         matches!(self, Self::Jump(_) | Self::SwitchVersion(..))
             || self.invocations().any(|it| it.snippet.has_context && !it.snippet.escapes.is_empty())
     }
@@ -91,16 +90,17 @@ impl Steps {
 pub struct Plan {
     /// Empty if nothing is.
     steps: Vec<Steps>,
-    segments: Vec<Range<usize>>,
 }
 
 impl Plan {
-    /// The runs of instructions that are counted together: the blocks, cut where a tool may leave.
-    pub fn segments(&self) -> &[Range<usize>] {
-        &self.segments
+    /// The plan that adds nothing.
+    pub fn empty() -> &'static Self {
+        static EMPTY: Plan = Plan { steps: Vec::new() };
+        &EMPTY
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    /// Whether nothing is added.
+    pub fn is_empty(&self) -> bool {
         self.steps.is_empty()
     }
 
@@ -173,25 +173,6 @@ impl Plan {
             site.add(point, &actions, &mut self.steps[index], &mut |call, resolve, wants| {
                 compiler.compile(call, resolve, wants, host)
             });
-        }
-        self.cut_segments(trace);
-    }
-
-    fn cut_segments(&mut self, trace: &DecodedTrace) {
-        self.segments.clear();
-        for block in trace.blocks() {
-            let mut start = block.start;
-            for index in (block.start + 1..block.end).take(self.steps.len()) {
-                if self.steps[index - 1]
-                    .after
-                    .iter()
-                    .chain(&self.steps[index].before)
-                    .any(Step::may_leave)
-                {
-                    self.segments.push(std::mem::replace(&mut start, index)..index);
-                }
-            }
-            self.segments.push(start..block.end);
         }
     }
 }

@@ -138,13 +138,17 @@ impl Lowering<'_> {
         let (mut needed_soon, mut needed, mut given_up) =
             (GprSet::EMPTY, GprSet::EMPTY, GprSet::EMPTY);
         for index in (self.index..self.nodes.len()).take(LOOKAHEAD) {
-            let (effects, flow) = (self.effects(index), self.nodes[index].instruction.flow);
+            let (effects, node) = (self.effects(index), &self.nodes[index]);
+            let flow = node.instruction.flow;
+            let spilled =
+                if node.is_passed { GprSet::EMPTY } else { super::indirect::spilled_by(flow) };
             needed = needed | (effects.reads - given_up);
-            given_up = given_up | ((effects.kills() | super::indirect::spilled_by(flow)) - needed);
+            given_up = given_up | ((effects.kills() | spilled) - needed);
             if index <= self.index + 1 {
                 needed_soon = needed;
             }
-            if flow != Flow::Next {
+            if flow != Flow::Next && !(node.is_passed && (node.is_steady || !flow.is_conditional()))
+            {
                 break;
             }
         }
@@ -272,13 +276,10 @@ impl Lowering<'_> {
 
     /// Emits code that leaves the fragment, and carries on as if it were not there.
     pub(super) fn aside(&mut self, emit: impl FnOnce(&mut Self)) {
-        let before = (self.loans, self.owed.clone(), self.is_quiet);
+        let before = (self.loans, self.owed.clone(), self.is_quiet, self.out.marks.digress());
         self.is_quiet = true;
         emit(self);
-        // Giving the marks back what was paid here keeps them true for the code that follows.
-        let paid = std::mem::replace(&mut self.owed, before.1.clone());
-        paid.iter().for_each(|update| self.out.marks.owe(update.negated()));
-        before.1.iter().for_each(|&update| self.out.marks.owe(update));
-        (self.loans, self.is_quiet) = (before.0, before.2);
+        (self.loans, self.owed, self.is_quiet) = (before.0, before.1, before.2);
+        self.out.marks.resume(before.3);
     }
 }

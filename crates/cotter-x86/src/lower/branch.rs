@@ -2,7 +2,7 @@
 
 use std::mem::offset_of;
 
-use super::{ExitKind, Lowering};
+use super::{Course, ExitKind, Lowering};
 use crate::Gpr::Rsp;
 use crate::GprSet;
 use crate::analysis::Input;
@@ -46,14 +46,14 @@ impl Lowering<'_> {
     }
 
     /// A jump, call or return.
-    pub(super) fn transfer(&mut self) {
+    pub(super) fn transfer(&mut self, course: Course) {
         let node = self.node();
         let (instruction, steps) = (node.instruction, node.steps);
         // The return cache knows nothing of versions, or of a stack that is elsewhere.
         let is_predicted =
             self.successor(0).version == Default::default() && steps.redirects.is_empty();
         if is_predicted && steps.taken.is_empty() {
-            return self.predicted_transfer(None);
+            return self.predicted_transfer(None, course);
         }
         let change = instruction.raw.stack_pointer_increment();
         if instruction.direct_target().is_none() {
@@ -71,7 +71,7 @@ impl Lowering<'_> {
             _ if is_predicted && change != 0 => {
                 // The tool has seen the state after the transfer. Now it is made again, for real.
                 self.out.asm.lea(Width::Qword, Rsp, Mem::at(Rsp, -change));
-                self.predicted_transfer(Some(captured));
+                self.predicted_transfer(Some(captured), course);
             }
             Some(target) => self.jump_to(self.successor(target)),
             None => self.jump_to_input(captured),

@@ -6,44 +6,64 @@
 use std::mem::offset_of;
 
 use super::Lowering;
+use super::path::Node;
+use crate::Gpr::Rcx;
 use crate::GprSet;
 use crate::analysis::{Place, Step, Update};
 use crate::asm::{Mem, Width};
-use crate::instruction::Flow;
-use crate::slots::{Slots, TALLIES};
+use crate::slots::{Slots, TALLIES, Tally};
 
 impl Lowering<'_> {
+    /// Whether the segment's increment is still to come.
+    pub(super) fn is_uncounted(&self) -> bool {
+        self.segment.tally != 0 && !self.segment_is_counted
+    }
+
     /// Counts here if no better place is to come.
     pub(super) fn count(&mut self) {
-        let (end, tally) = self.node().segment;
-        if tally != 0 && !self.segment_is_counted {
-            let is_better_later = || {
-                self.nodes[self.index + 1..end].iter().any(|it| {
-                    it.instruction.kills_flags() && it.section.is_none() && !it.steps.is_deleted
-                })
-            };
+        if self.is_uncounted() && self.index >= self.segment.first_countable {
+            let is_better_later =
+                || self.nodes[self.index + 1..self.segment.nodes.end].iter().any(Node::kills_flags);
             if self.loans.flags_are_free() || !is_better_later() {
-                self.add(Mem::gs(TALLIES + 8 * tally as usize), Width::Qword, 1, GprSet::EMPTY);
-                self.out.marks.segment_counted(tally);
-                (self.segment_is_counted, self.last_point.1) = (true, true);
+                self.increment(self.segment.tally);
+                self.segment_is_counted = true;
             }
         }
-        let instruction = self.node().instruction;
-        if instruction.flow != Flow::Next || instruction.orders_memory() {
+        if self.node().is_barrier() {
             self.pay_owed();
-        } else if self.has_steps && self.loans.flags_are_free() {
+        } else if self.has_steps && self.loans.flags_are_free() && !self.passes_next_branch() {
             let mut sums = self.owed.clone();
             self.upcoming_updates().for_each(|update| update.add_to(&mut sums));
             sums.into_iter().for_each(|update| self.pay(update));
         }
     }
 
+    fn passes_next_branch(&self) -> bool {
+        self.nodes[self.index..]
+            .iter()
+            .find(|node| node.is_passed || node.is_barrier())
+            .is_some_and(|node| node.is_passed)
+    }
+
+    /// On a side exit, counts the segment as far as the current instruction.
+    pub(super) fn count_so_far(&mut self) {
+        let nodes = &self.nodes[self.segment.nodes.start..=self.index];
+        match self.body.tally_of(nodes, &mut self.out.tallies) {
+            0 => {}
+            tally => self.increment(tally),
+        }
+    }
+
+    fn increment(&mut self, tally: Tally) {
+        self.add(Mem::gs(TALLIES + 8 * tally as usize), Width::Qword, 1, GprSet::EMPTY);
+        self.out.marks.segment_counted(tally);
+        self.last_point.1 = true;
+    }
+
     /// The updates after the current instruction that may be made before it.
     fn upcoming_updates(&self) -> impl Iterator<Item = Update> {
         let later = self.nodes[self.index + 1..].iter().flat_map(|node| {
-            let is_barrier =
-                node.instruction.flow != Flow::Next || node.instruction.orders_memory();
-            let barrier = is_barrier.then_some(None);
+            let barrier = (node.is_barrier() || node.is_passed).then_some(None);
             node.steps
                 .before
                 .iter()
@@ -120,12 +140,18 @@ impl Lowering<'_> {
             self.borrow_flags();
             return self.out.asm.add(width, place, amount);
         }
-        let register = self.borrow(in_use);
-        self.out.asm.load(width, register, place);
-        self.out.asm.lea(width, register, Mem::at(register, amount));
-        match width {
-            Width::Qword => self.out.asm.store(place, register),
-            _ => self.out.asm.store_low_half(place, register),
+        let through = |this: &mut Self, register| {
+            this.out.asm.load(width, register, place);
+            this.out.asm.lea(width, register, Mem::at(register, amount));
+            match width {
+                Width::Qword => this.out.asm.store(place, register),
+                _ => this.out.asm.store_low_half(place, register),
+            }
+        };
+        if self.body.is_profiled && !self.has_steps {
+            return self.with_rcx(|this| through(this, Rcx));
         }
+        let register = self.borrow(in_use);
+        through(self, register);
     }
 }

@@ -12,6 +12,8 @@ pub const TARGET: Gpr = Gpr::Rsi;
 /// Holds the guest's return address during a call.
 pub const RETURN_ADDRESS: Gpr = Gpr::Rax;
 
+const LOOP_ALIGNMENT: u64 = 64;
+
 /// How control arrives, which decides what state it arrives in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Entry {
@@ -53,34 +55,56 @@ impl Lowering<'_> {
     /// Gets from the state of `entry` to the guest's.
     pub(super) fn prologue(&mut self, target: Target, entry: Entry) {
         self.loans = Loans::of(entry.spilled());
+        if !self.body.is_profiled
+            && !self.nodes.is_empty()
+            && (entry != Entry::Jump || self.is_loop())
+        {
+            self.out.asm.align_with_traps(if entry == Entry::Jump { LOOP_ALIGNMENT } else { 16 });
+        }
         if entry.is_indirect() {
             let routines = self.place.routines;
             let miss = if entry.is_call() { routines.call_miss } else { routines.jump_miss };
             self.plant_trampoline(Mismatch::Routine(miss));
             self.out.entries.push((entry, self.out.asm.offset()));
             self.out.retirement = Some(self.check_target(target.key(), miss));
+            self.return_all_but(GprSet::EMPTY.with(RETURN_ADDRESS));
         }
         if entry.is_call() {
             self.out.entries.push((Entry::Call, self.out.asm.offset()));
             self.out.asm.store(Mem::at(Gpr::Rsp, 0), RETURN_ADDRESS);
             self.reload(RETURN_ADDRESS);
         }
+        if !self.body.is_profiled && self.is_loop() {
+            self.out.asm.align(LOOP_ALIGNMENT);
+        }
         // Control can also join here, with nothing in the slots.
         self.loans = Loans::default();
+        if !self.nodes.is_empty() {
+            self.out.entries.push((Entry::Jump, self.out.asm.offset()));
+        }
     }
 
-    /// Ends an indirect branch if it was to `address`, and otherwise goes to `miss`.
+    /// Goes to `miss` unless the indirect branch was to `address`.
     pub(super) fn check_target(&mut self, address: u64, miss: u64) -> Patch {
-        let bias = self.matched().wrapping_sub(address);
-        if let Ok(bias) = i32::try_from(bias as i64) {
-            self.out.asm.lea(Width::Qword, Gpr::Rcx, Mem::at(TARGET, bias));
+        self.add_to_rcx(TARGET, self.matched().wrapping_sub(address));
+        self.leave_unless_matched(Mismatch::Routine(miss))
+    }
+
+    /// Sets RCX to `from` plus a constant. `from` may be RCX only if the constant is short.
+    pub(super) fn add_to_rcx(&mut self, from: Gpr, constant: u64) {
+        if let Ok(short) = i32::try_from(constant as i64) {
+            self.out.asm.lea(Width::Qword, Gpr::Rcx, Mem::at(from, short));
         } else {
-            self.out.asm.mov_constant(Gpr::Rcx, bias);
-            self.out.asm.lea(Width::Qword, Gpr::Rcx, Mem::sum(Gpr::Rcx, TARGET));
+            self.out.asm.mov_constant(Gpr::Rcx, constant);
+            self.out.asm.lea(Width::Qword, Gpr::Rcx, Mem::sum(from, Gpr::Rcx));
         }
-        let always_miss = self.leave_unless_matched(Mismatch::Routine(miss));
-        self.reload(Gpr::Rcx);
-        self.reload(TARGET);
-        always_miss
+    }
+
+    /// Whether the path ends by going back to its start.
+    fn is_loop(&self) -> bool {
+        let start = self.nodes.first().map(|node| node.instruction.address());
+        self.nodes
+            .iter()
+            .any(|node| !node.instruction.is_call() && node.instruction.direct_target() == start)
     }
 }

@@ -1,4 +1,4 @@
-//! The ways out of a fragment, and the cold stubs that take them to the engine.
+//! The ways out of a fragment, and the stubs that take them to the engine.
 
 use std::mem::offset_of;
 
@@ -6,10 +6,6 @@ use super::Lowering;
 use crate::asm::{Branch, Mem};
 use crate::slots::{ServiceDetails, Slots, reason};
 use crate::{GprSet, Service, Target, Version};
-
-const STORE_BYTES: usize = 12;
-/// The size of a stub: a store and a jump.
-pub(super) const STUB_BYTES: usize = STORE_BYTES + 5;
 
 /// Why control leaves a fragment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +25,8 @@ pub enum ExitKind {
     Abort(u64),
     /// The guest is about to see x87 state, in which the engine must correct an address.
     X87,
+    /// The trace has run often enough to be translated again.
+    Hot,
     /// As [`Service::Emulate`], but the code goes on afterwards.
     Emulated,
 }
@@ -38,7 +36,7 @@ pub enum ExitKind {
 pub struct Exit {
     /// What it is for.
     pub kind: ExitKind,
-    /// For an exit that can be linked, the offset of its distance. For the two that come back, where to
+    /// For an exit that can be linked, the offset of its distance. For those that come back, where to
     /// go on. For the others, the offset of the point that describes the guest's state.
     pub site: u32,
     /// The offset of its stub from the start of the hot code.
@@ -112,44 +110,34 @@ impl Lowering<'_> {
         asm.jump(self.place.routines.exit);
     }
 
-    /// Emits the stubs, and aims the hot code at them.
-    pub(super) fn cold_code(&mut self) {
+    /// Emits the stubs, and aims the code at them.
+    pub(super) fn stubs(&mut self) {
+        self.out.switch_sides();
+        self.guard_descriptors();
         let mut jumps = std::mem::take(&mut self.out.stub_jumps);
-        let is_guard = |stub| matches!(stub, Stub::Exit(index) if matches!(self.out.exits[index].kind, ExitKind::Abort(_)));
-        let mut stubs: Vec<_> =
-            jumps.iter().map(|it| (it.0, 0)).filter(|it| !is_guard(it.0)).collect();
-        stubs.dedup();
-        let size = |stub: &(Stub, u64)| {
-            STUB_BYTES + if let Stub::Escape(_, Some(_)) = stub.0 { 2 * STORE_BYTES } else { 0 }
-        };
-        self.guard_descriptors(
-            self.place.cold_end.saturating_sub(stubs.iter().map(size).sum::<usize>() as u64),
-        );
-        stubs.iter_mut().for_each(|stub| stub.1 = self.stub(stub.0));
-        debug_assert_eq!(self.out.cold.here(), self.place.cold_end);
-        let mut unused = &stubs[..];
+        let mut last = None;
         for (stub, field) in jumps.drain(..) {
-            let address = match stub {
-                Stub::Exit(index) => self.place.hot_start + u64::from(self.out.exits[index].stub),
-                Stub::Escape(..) => {
-                    unused = &unused
-                        [unused.iter().position(|it| it.0 == stub).expect("it has been emitted")..];
-                    unused[0].1
-                }
+            let known = match stub {
+                Stub::Exit(index) => Some(self.out.exits[index].stub)
+                    .filter(|&it| it != 0)
+                    .map(|it| self.place.hot_start + u64::from(it)),
+                Stub::Escape(..) => last.filter(|it: &(Stub, u64)| it.0 == stub).map(|it| it.1),
             };
-            self.out.asm.aim(field as usize, field as usize + 4, address);
+            let address = known.unwrap_or_else(|| self.stub(stub));
+            self.out.aim(field, address);
+            last = Some((stub, address));
         }
         self.out.stub_jumps = jumps;
+        self.out.switch_sides();
     }
 
     /// Returns its address.
     pub(super) fn stub(&mut self, stub: Stub) -> u64 {
-        let cold = &mut self.out.cold;
+        let cold = &mut self.out.asm;
         let address = cold.here();
         let number = match stub {
             Stub::Exit(index) => {
-                // This saturates only if the fragment does not fit, and it is then thrown away.
-                self.out.exits[index].stub = address.saturating_sub(self.place.hot_start) as u32;
+                self.out.exits[index].stub = cold.offset();
                 self.place.first_exit + index as u32
             }
             Stub::Escape(index, site) => {

@@ -1,61 +1,17 @@
 //! What goes into a translation, and what comes out.
 
-use std::cell::OnceCell;
 use std::sync::Arc;
 
 use iced_x86::{Encoder, InstructionInfoFactory};
 
 use super::exit::Stub;
-use super::{Entry, Exit, Lowering, Node, restartable};
-use crate::analysis::{CallSite, Plan, Snippet};
+use super::{Body, Entry, Exit, Lowering, restartable};
+use crate::analysis::{CallSite, Snippet};
 use crate::asm::Assembler;
 use crate::marks::Marks;
 use crate::patch::Patch;
-use crate::rseq::Section;
 use crate::slots::Tally;
-use crate::{DecodedTrace, Target, Vendor, Version};
-
-/// A trace, and what to add to it.
-#[derive(Clone, Copy)]
-pub struct Body<'a> {
-    /// The guest's code.
-    pub trace: &'a DecodedTrace,
-    /// The tool's calls and changes.
-    pub plan: &'a Plan,
-    /// What each instruction counts. Only an unfinished segment needs these.
-    pub instruction_tallies: &'a [Tally],
-    /// What each of the plan's segments counts: the sum over its instructions.
-    pub segment_tallies: &'a [Tally],
-    /// Whether the code can change unannounced, so that the fragment must check it.
-    pub is_volatile: bool,
-    /// The restartable sequences that overlap the trace.
-    pub sections: &'a [Section],
-}
-
-impl<'a> Body<'a> {
-    fn nodes(self, version: Version) -> impl Iterator<Item = Node<'a>> {
-        let segments = self.plan.segments().iter().zip(self.segment_tallies);
-        segments.flat_map(move |(segment, &tally)| {
-            segment.clone().map(move |index| {
-                let instruction = &self.trace.instructions()[index];
-                Node {
-                    instruction,
-                    bytes: self.trace.bytes(instruction.address()..instruction.end()),
-                    version: if index == 0 { version } else { Version::new(version.number()) },
-                    steps: self.plan.at(index),
-                    tally: self.instruction_tallies[index],
-                    segment: (segment.end, tally),
-                    section: self
-                        .sections
-                        .iter()
-                        .find(|it| it.code.contains(&instruction.address())),
-                    is_volatile: self.is_volatile,
-                    effects: OnceCell::new(),
-                }
-            })
-        })
-    }
-}
+use crate::{Target, Vendor};
 
 /// Code of the engine's that fragments jump to.
 #[derive(Clone, Copy)]
@@ -73,8 +29,10 @@ pub struct Routines {
 pub struct Placement<'a> {
     /// The address of its hot code.
     pub hot_start: u64,
-    /// The address at which its cold code ends.
-    pub cold_end: u64,
+    /// The address of the rest, which must come later.
+    pub side_start: u64,
+    /// The address of its profile, if it keeps one. It must be within 2 GiB.
+    pub profile: u64,
     /// The number of its first exit.
     pub first_exit: u32,
     /// These must be within 2 GiB of it.
@@ -91,8 +49,12 @@ pub struct Placement<'a> {
 
 /// A translated trace. One value serves any number of translations, to reuse its buffers.
 pub struct Fragment {
+    /// The code being written, and the other of the hot and the side code.
     pub(super) asm: Assembler,
-    pub(super) cold: Assembler,
+    pub(super) other: Assembler,
+    pub(super) profile_size: usize,
+    /// A buffer.
+    pub(super) tallies: Vec<Tally>,
     pub(super) marks: Marks,
     pub(super) exits: Vec<Exit>,
     /// The jumps to stubs, with the offsets of their distances.
@@ -116,7 +78,9 @@ impl Default for Fragment {
     fn default() -> Self {
         Self {
             asm: Assembler::default(),
-            cold: Assembler::default(),
+            other: Assembler::default(),
+            profile_size: 0,
+            tallies: Vec::new(),
             marks: Marks::default(),
             exits: Vec::new(),
             stub_jumps: Vec::new(),
@@ -135,9 +99,11 @@ impl Default for Fragment {
 impl Fragment {
     /// Replaces this with code that takes control as `entry` and runs the guest from `start`.
     ///
-    /// With no `body` it is an adapter, which only passes control to another fragment.
-    pub fn lower(&mut self, start: Target, entry: Entry, body: Option<Body>, place: &Placement) {
-        self.asm.restart(place.hot_start);
+    /// With no legs it is an adapter, which only passes control to another fragment.
+    pub fn lower(&mut self, start: Target, entry: Entry, body: &Body, place: &Placement) {
+        self.asm.restart(place.hot_start, 0);
+        self.other.restart(place.side_start, (place.side_start - place.hot_start) as u32);
+        self.profile_size = 0;
         self.marks.restart(start);
         self.exits.clear();
         self.stub_jumps.clear();
@@ -147,30 +113,32 @@ impl Fragment {
         self.shared.clear();
         self.inlined.clear();
         self.retirement = None;
-        let mut nodes = Vec::with_capacity(body.map_or(0, |body| body.trace.instructions().len()));
-        body.into_iter()
-            .flat_map(|body| body.nodes(start.version))
-            .for_each(|node| nodes.push(node));
+        let (all_nodes, main) = body.nodes();
+        let nodes = &all_nodes[..main];
         let mut lowering = Lowering {
             out: self,
             place,
-            nodes: &nodes,
-            has_steps: body.is_some_and(|body| !body.plan.is_empty()),
+            body,
+            all_nodes: &all_nodes,
+            nodes,
+            has_steps: body.legs.iter().any(|leg| !leg.plan.is_empty()),
             index: 0,
+            segment: Default::default(),
+            segment_is_counted: false,
             loans: Default::default(),
             owed: Vec::new(),
-            segment_is_counted: false,
+            calls: Vec::new(),
             last_point: (0, true),
             is_quiet: false,
             trampoline: None,
         };
         lowering.prologue(start, entry);
-        if body.is_some() {
-            lowering.body()
-        } else {
+        if nodes.is_empty() {
             lowering.jump_to(start)
+        } else {
+            lowering.lower_nodes()
         }
-        lowering.cold_code();
+        lowering.stubs();
     }
 
     /// The code that normally runs.
@@ -178,9 +146,31 @@ impl Fragment {
         self.asm.code()
     }
 
-    /// The code that leaves the cache.
-    pub fn cold(&self) -> &[u8] {
-        self.cold.code()
+    /// The code that seldom does, and the stubs that leave the cache.
+    pub fn side(&self) -> &[u8] {
+        self.other.code()
+    }
+
+    /// How much of a [`Profile`](super::Profile) it uses.
+    pub fn profile_size(&self) -> usize {
+        self.profile_size
+    }
+
+    pub(super) fn switch_sides(&mut self) {
+        std::mem::swap(&mut self.asm, &mut self.other);
+    }
+
+    /// Aims the distance at `field`, on either side, which ends its instruction.
+    pub(super) fn aim(&mut self, field: u32, target: u64) {
+        let side = if self.asm.contains(field) { &mut self.asm } else { &mut self.other };
+        side.aim(field, field + 4, target);
+    }
+
+    /// Returns the address of a constant among the side code, which must not be the one being written.
+    pub(super) fn literal(&mut self, value: u64) -> u64 {
+        self.other.align_with_traps(8);
+        self.other.bytes(&value.to_le_bytes());
+        self.other.here() - 8
     }
 
     /// The side table, for [`crate::marks::recover`].

@@ -7,7 +7,7 @@
 use std::mem::offset_of;
 
 use super::borrow::Loans;
-use super::{Entry, ExitKind, Lowering, RETURN_ADDRESS, TARGET};
+use super::{Course, Entry, ExitKind, Lowering, RETURN_ADDRESS, TARGET};
 use crate::Gpr::{self, Rcx, Rsp};
 use crate::GprSet;
 use crate::analysis::Input;
@@ -28,11 +28,15 @@ pub(super) fn spilled_by(flow: Flow) -> GprSet {
 
 impl Lowering<'_> {
     /// `captured` has the target of an indirect branch, if that has been read already.
-    pub(super) fn predicted_transfer(&mut self, captured: Option<Input>) {
+    pub(super) fn predicted_transfer(&mut self, captured: Option<Input>, course: Course) {
         let instruction = self.node().instruction;
-        self.settle_up(spilled_by(instruction.flow));
-        let target = self.successor(instruction.raw.near_branch_target());
-        match instruction.flow {
+        let (flow, target) = match course {
+            Course::Return(Some(expected)) => (Flow::Call, expected),
+            _ => (instruction.flow, instruction.raw.near_branch_target()),
+        };
+        let target = self.successor(target);
+        self.settle_up(spilled_by(flow));
+        match flow {
             Flow::Jump => self.jump_to(target),
             Flow::Call => {
                 self.call_with(|this| this.linkable(Branch::Call, ExitKind::Call(target)))
@@ -43,6 +47,9 @@ impl Lowering<'_> {
                 self.jump_by_table();
             }
             _ => self.indirect_call(captured),
+        }
+        if instruction.is_call() && course == Course::Straight {
+            self.jump_to(self.successor(instruction.end()));
         }
     }
 
@@ -90,23 +97,32 @@ impl Lowering<'_> {
     fn call_with(&mut self, emit: impl FnOnce(&mut Self)) {
         let return_address = self.node().instruction.end();
         self.spill(RETURN_ADDRESS);
+        let pad_loaded = self.note_landing_pad(return_address);
+        self.out.asm.mov_constant(RETURN_ADDRESS, return_address);
+        self.point(Stage::Ready);
+        emit(self);
+        self.out.asm.aim_here(pad_loaded);
+        self.landing_pad(return_address);
+    }
+
+    /// Puts a pad in the return cache. Returns the distance that must be aimed at it.
+    pub(super) fn note_landing_pad(&mut self, return_address: u64) -> u32 {
         let asm = &mut self.out.asm;
         asm.lea(Width::Qword, RETURN_ADDRESS, Mem::relative(asm.here()));
-        let pad_loaded = asm.offset() - 4;
+        let field = asm.offset() - 4;
         asm.store(
             Mem::gs(RETURNS + 8 * (return_address as usize % RETURN_ENTRIES)),
             RETURN_ADDRESS,
         );
-        asm.mov_constant(RETURN_ADDRESS, return_address);
-        self.point(Stage::Ready);
-        emit(self);
+        field
+    }
 
-        self.out.asm.aim_here(pad_loaded);
+    /// It leaves its two registers borrowed: the code that follows often overwrites them.
+    pub(super) fn landing_pad(&mut self, return_address: u64) {
         self.loans = Loans::of(Entry::IndirectJump.spilled());
         // The return left the pad's address where the guest expects its own.
         self.out.asm.store(Mem::at(Rsp, -8), TARGET);
         self.check_target(return_address, self.place.routines.jump_miss);
-        self.jump_to(self.successor(return_address));
     }
 
     /// Tells the engine which branch it was, should the lookup fail.
@@ -126,6 +142,7 @@ impl Lowering<'_> {
         }
         entry.spilled().iter().for_each(|register| self.spill(register));
         self.return_all_but(entry.spilled());
+        self.record_target();
     }
 
     /// Reads the current branch's target into its slot.
@@ -136,7 +153,7 @@ impl Lowering<'_> {
     }
 
     /// Spills `to`, and reads the current branch's target into it.
-    fn load_target(&mut self, to: Gpr) {
+    pub(super) fn load_target(&mut self, to: Gpr) {
         let instruction = self.node().instruction;
         let mut source = Mem::at(to, 0);
         if let Some(slot) = self.redirection(|operand| operand.is_read) {

@@ -210,7 +210,7 @@ impl Lowering<'_> {
                     this.jump_to_stub(condition, stub(to))
                 }
                 _ if to == next && condition.is_none() => {}
-                _ => jumps.push((this.out.asm.unaimed_jump(condition) as usize, to)),
+                _ => jumps.push((this.out.asm.unaimed_jump(condition), to)),
             };
             match block.end {
                 End::Return => jump(self, None, None),

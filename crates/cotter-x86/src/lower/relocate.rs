@@ -37,10 +37,10 @@ impl Lowering<'_> {
             && self.out.asm.reaches(raw.memory_displacement64())
         {
             self.guarded(Stage::Ready, |this| {
-                let start = this.out.asm.offset() as usize;
-                let field = start + usize::from(instruction.displacement_offset);
+                let start = this.out.asm.offset();
+                let field = start + u32::from(instruction.displacement_offset);
                 this.out.asm.bytes(bytes);
-                this.out.asm.aim(field, start + bytes.len(), raw.memory_displacement64());
+                this.out.asm.aim(field, start + bytes.len() as u32, raw.memory_displacement64());
             });
         } else {
             let address = instruction.explicit_address().expect("it has a memory operand");

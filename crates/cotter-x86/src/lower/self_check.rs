@@ -13,7 +13,9 @@ impl Lowering<'_> {
     pub(super) fn check_unchanged(&mut self) -> usize {
         let (first, nodes) = (self.index, self.nodes);
         let is_last = |this: &mut Self, index: usize| {
-            nodes[index].instruction.flow != Flow::Next || this.effects(index).writes_memory
+            nodes[index].instruction.flow != Flow::Next
+                || !nodes.get(index + 1).is_some_and(|next| next.is_volatile)
+                || this.effects(index).writes_memory
         };
         let after = (first..nodes.len())
             .find(|&index| is_last(self, index))

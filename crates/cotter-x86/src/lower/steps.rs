@@ -30,7 +30,10 @@ impl Lowering<'_> {
         if steps.before.iter().all(Step::sees_only_inputs) {
             let inputs = steps.before.iter().flat_map(Step::invocations).flat_map(|it| &it.inputs);
             let observed = inputs.fold(GprSet::EMPTY, |set, input| set | input.registers());
-            self.allow_dead(observed, !steps.before.is_empty());
+            self.allow_dead(
+                observed,
+                !steps.before.is_empty() || (self.is_uncounted() && !self.body.is_profiled),
+            );
         }
         if !steps.before.is_empty() {
             let moment = Moment { rip: Some(node.instruction.address()), is_after: false };

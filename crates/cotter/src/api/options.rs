@@ -8,6 +8,7 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use crate::Format;
 
 const DEFAULT_CACHE_SIZE: usize = 256 << 20;
+const DEFAULT_HOT_THRESHOLD: i32 = 2000;
 const CACHE_SIZES: std::ops::RangeInclusive<usize> = 64 << 10..=16 << 30;
 
 /// What to run, and how.
@@ -28,6 +29,10 @@ pub struct Options {
     /// Say what was inlined of each of the tool's routines, and what forces a full call
     #[arg(long)]
     pub explain: bool,
+
+    /// How often a trace runs before it is translated again as part of a hot path; 0 for never
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_HOT_THRESHOLD, value_parser = clap::value_parser!(i32).range(0..))]
+    pub hot_threshold: i32,
 
     /// Set a variable for the program alone
     #[arg(long, value_name = "NAME=VALUE", value_parser = OsStringValueParser::new().try_map(check_variable))]
@@ -64,6 +69,7 @@ impl Options {
         Self {
             no_follow: false,
             cache_size: DEFAULT_CACHE_SIZE,
+            hot_threshold: DEFAULT_HOT_THRESHOLD,
             no_inline: false,
             explain: false,
             env: Vec::new(),

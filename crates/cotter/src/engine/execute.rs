@@ -129,6 +129,11 @@ impl Thread {
                 run.resume = site;
                 return None;
             }
+            ExitKind::Hot => {
+                engine().space().promote(run.generation, number);
+                run.resume = site;
+                return None;
+            }
             ExitKind::Emulated => {
                 self.context.rip = self.local.slots.service_address.get();
                 run.resume = site;

@@ -8,6 +8,7 @@ mod gate;
 mod hooks;
 mod lifecycle;
 mod process;
+mod promote;
 mod recover;
 pub mod regions;
 mod seat;

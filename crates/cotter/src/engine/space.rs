@@ -56,7 +56,7 @@ impl Space {
             rseq_signatures: FxHashSet::from_iter([crate::linux::restartable::USUAL_SIGNATURE]),
             sections: Vec::new(),
             changed_code: Vec::new(),
-            cache: Cache::new(settings.cache_size),
+            cache: Cache::new(settings.cache_size, settings.hot_threshold),
             compiler: Compiler::new(settings.inlines, settings.explains),
             host: HostMemory::default(),
             scratch: Scratch::default(),
@@ -98,8 +98,7 @@ impl Space {
 
     /// Drops a fragment that found its code changed.
     pub(super) fn discard(&mut self, generation: &Generation, fragment: FragmentId) {
-        self.changed_code.push(generation.guest_code(fragment));
-        self.cache.discard(generation, fragment);
+        self.changed_code.extend(generation.discard(fragment));
     }
 
     pub(super) fn add_section(&mut self, section: Section) {

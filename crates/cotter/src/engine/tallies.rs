@@ -73,13 +73,9 @@ impl Tallies {
         })
     }
 
-    /// A tally that is worth all of `instructions`, for the block at `address`.
-    pub fn for_block(&mut self, instructions: &[Tally], address: u64) -> Tally {
+    fn for_block(&mut self, instructions: &[Tally], address: u64) -> Tally {
         self.key.clear();
-        self.key.extend(instructions.iter().filter(|&&tally| tally != 0));
-        if self.key.is_empty() {
-            return 0;
-        }
+        self.key.extend(instructions);
         self.key.sort_unstable();
         let parts = self.key.len();
         self.key.push(((address ^ address >> 3 ^ address >> 6) % SPREAD) as Tally);
@@ -90,6 +86,11 @@ impl Tallies {
             tally
         })
     }
+}
+
+/// A tally that is worth all of `instructions`, none of them 0, for the code at `address`.
+pub fn sum(instructions: &[Tally], address: u64) -> Tally {
+    lock(&TALLIES).for_block(instructions, address)
 }
 
 fn find<T: Hash + Eq>(known: &FxHashMap<Box<[T]>, Tally>, key: &[T]) -> Option<Tally> {

@@ -1,13 +1,13 @@
 //! From a guest address to a fragment: fetch, decode, instrument, lower and install.
 
 use cotter_x86::analysis::Plan;
-use cotter_x86::lower::{Body, Entry, Fragment};
+use cotter_x86::lower::{Body, Course, Entry, Fragment, Leg};
 use cotter_x86::rseq::{self, Section};
 use cotter_x86::slots::Tally;
 use cotter_x86::{DecodeError, DecodedTrace, MAX_TRACE_BYTES, Target};
 
 use super::space::overlap;
-use super::tallies::{Charge, TALLIES};
+use super::tallies::{self, Charge, TALLIES};
 use super::{Space, as_tool, engine, lock, standing};
 use crate::api::Requests;
 use crate::linux::mapping::PAGE;
@@ -22,9 +22,8 @@ pub(super) struct Scratch {
     requests: Requests,
     charges: Vec<Charge>,
     instruction_tallies: Vec<Tally>,
-    segment_tallies: Vec<Tally>,
     plan: Plan,
-    fragment: Fragment,
+    pub fragment: Fragment,
     /// The generation of the cache that the compiler's snippets were made for.
     generation: u64,
 }
@@ -42,7 +41,13 @@ impl Space {
             match self.cache.find(target, entry) {
                 (Some(code), Some(way_in)) => return Ok((code, way_in)),
                 (Some(_), None) => {
-                    self.cache.install(target, entry, None, &mut self.scratch.fragment)
+                    let adapter = Body {
+                        legs: &[],
+                        is_profiled: false,
+                        keeps_traces: true,
+                        sum: &tallies::sum,
+                    };
+                    self.cache.install(target, entry, &adapter, &mut self.scratch.fragment)
                 }
                 (None, Some(_)) => self.translate(target, Entry::Jump)?,
                 (None, None) => self.translate(target, entry)?,
@@ -78,16 +83,21 @@ impl Space {
         let range = scratch.trace.range();
         let sections: Vec<Section> =
             self.sections.iter().filter(|it| overlap(&it.code, &range)).cloned().collect();
-        let body = Body {
+        let leg = Leg {
             trace: &scratch.trace,
-            instruction_tallies: &scratch.instruction_tallies,
+            version: target.version,
             plan: &scratch.plan,
-            segment_tallies: &scratch.segment_tallies,
+            tallies: &scratch.instruction_tallies,
             is_volatile: self.all_is_volatile
                 || self.regions.within(range).any(|(_, it)| it.is_volatile()),
             sections: &sections,
+            blocks: scratch.trace.blocks().len(),
+            course: Course::Straight,
+            steady_blocks: 0,
         };
-        self.cache.install(target, entry, Some(body), &mut scratch.fragment);
+        let is_profiled = sections.is_empty() && engine().settings.hot_threshold != 0;
+        let body = Body { legs: &[leg], is_profiled, keeps_traces: true, sum: &tallies::sum };
+        self.cache.install(target, entry, &body, &mut scratch.fragment);
         Ok(())
     }
 
@@ -119,13 +129,11 @@ impl Scratch {
     fn assign_tallies(&mut self) {
         let instructions = self.trace.instructions();
         self.instruction_tallies.clear();
-        self.instruction_tallies.resize(instructions.len(), 0);
-        self.segment_tallies.clear();
-        self.segment_tallies.resize(self.plan.segments().len(), 0);
         let additions = self.requests.additions.get_mut();
         if additions.is_empty() {
             return;
         }
+        self.instruction_tallies.resize(instructions.len(), 0);
         let mut tallies = lock(&TALLIES);
         additions.sort_by_key(|&(instruction, _)| instruction);
         let mut remaining = instructions.iter().zip(&mut self.instruction_tallies).peekable();
@@ -137,10 +145,6 @@ impl Scratch {
             self.charges.clear();
             self.charges.extend(group.iter().map(|&(_, charge)| charge));
             *tally = tallies.for_instruction(&self.charges);
-        }
-        for (block, tally) in self.plan.segments().iter().zip(&mut self.segment_tallies) {
-            let address = instructions[block.start].address();
-            *tally = tallies.for_block(&self.instruction_tallies[block.clone()], address);
         }
     }
 }

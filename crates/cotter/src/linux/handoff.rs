@@ -27,6 +27,7 @@ const VARIABLE: &str = "COTTER_HANDOFF";
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Settings {
     pub cache_size: usize,
+    pub hot_threshold: i32,
     pub follow: bool,
     pub inlines: bool,
     pub explains: bool,

@@ -143,6 +143,7 @@ fn first_handoff(
     Ok(Handoff {
         settings: Settings {
             cache_size: options.cache_size,
+            hot_threshold: options.hot_threshold,
             follow: !options.no_follow,
             inlines: !options.no_inline,
             explains: options.explain,

@@ -152,8 +152,14 @@ pub struct Targets {
     outgrown: Vec<Box<[AtomicU64]>>,
 }
 
+impl Default for Targets {
+    fn default() -> Self {
+        Self::with_capacity(256)
+    }
+}
+
 impl Targets {
-    pub fn with_capacity(pairs: usize) -> Self {
+    fn with_capacity(pairs: usize) -> Self {
         let words: Box<[_]> = (0..2 + 2 * pairs).map(|_| AtomicU64::new(0)).collect();
         words[0].store(pairs as u64 - 1, Relaxed);
         Self { words, keys: 0, outgrown: Vec::new() }

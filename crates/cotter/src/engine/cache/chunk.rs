@@ -1,4 +1,4 @@
-//! A piece of executable memory. Hot code fills it from the start, and cold code from the end.
+//! A piece of executable memory, in three parts: hot code, side code and profiles.
 
 use std::mem::ManuallyDrop;
 use std::ops::Range;
@@ -7,13 +7,12 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::{Arc, Mutex};
 
 use cotter_x86::analysis::Snippet;
-use cotter_x86::lower::Routines;
+use cotter_x86::lower::{Fragment, Profile, Routines};
 use cotter_x86::patch::{Patch, veneer};
 
 use super::FragmentId;
-use crate::engine::lock;
-use crate::engine::space::overlap;
-use crate::linux::mapping::Mapping;
+use crate::engine::{lock, overlap};
+use crate::linux::mapping::{Mapping, PAGE};
 use crate::x86::{lookup, switch};
 
 /// The chunks of all generations that are still mapped.
@@ -23,11 +22,22 @@ pub fn any_in(range: &Range<u64>) -> bool {
     lock(&MAPPED).iter().any(|chunk| overlap(chunk, range))
 }
 
+/// Hot paths get chunks of their own, so that they lie close together.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tier {
+    First,
+    Second,
+}
+
 pub struct Chunk {
     memory: ManuallyDrop<Mapping>,
-    /// The room between hot and cold code.
-    free: Range<u64>,
-    is_open: bool,
+    /// What is free of each part.
+    pub hot: Range<u64>,
+    pub side: Range<u64>,
+    /// On pages of their own: a store near code makes the processor fetch it again.
+    pub profiles: Range<u64>,
+    /// `None` once it is full.
+    pub open_for: Option<Tier>,
     /// Veneers for the engine's routines, which are out of reach.
     pub routines: Routines,
     /// The large snippets that have a copy here, and where.
@@ -36,13 +46,27 @@ pub struct Chunk {
     pub fragments: Vec<FragmentId>,
 }
 
+/// Copies `code` to the start of the free part of a chunk, which must have room.
+fn append(free: &mut Range<u64>, code: &[u8]) {
+    assert!(code.len() <= free.clone().count());
+    // SAFETY: this is room in a chunk that no code has used or can reach yet.
+    unsafe { (free.start as *mut u8).copy_from_nonoverlapping(code.as_ptr(), code.len()) };
+    free.start += code.len() as u64;
+}
+
 impl Chunk {
-    pub fn new(memory: Mapping) -> Self {
-        lock(&MAPPED).push(memory.range());
+    pub fn new(memory: Mapping, tier: Tier) -> Self {
+        let Range { start, end } = memory.range();
+        lock(&MAPPED).push(start..end);
+        let code_end =
+            if tier == Tier::First { (end - (end - start) / 16) / PAGE * PAGE } else { end };
+        let side_start = start + (code_end - start) / 8 * if tier == Tier::First { 6 } else { 5 };
         let mut chunk = Self {
-            free: memory.range(),
             memory: ManuallyDrop::new(memory),
-            is_open: true,
+            hot: start..side_start,
+            side: side_start..code_end,
+            profiles: code_end..end,
+            open_for: Some(tier),
             routines: Routines { exit: 0, jump_miss: 0, call_miss: 0 },
             shared: Vec::new(),
             fragments: Vec::new(),
@@ -64,42 +88,30 @@ impl Chunk {
         self.range().count()
     }
 
-    pub fn free(&self) -> Range<u64> {
-        self.free.clone()
-    }
-
-    pub fn is_open(&self) -> bool {
-        self.is_open
-    }
-
-    pub fn close(&mut self) {
-        self.is_open = false;
-    }
-
-    /// Adds a fragment's code, if that leaves some room for the veneers that links may need.
-    pub fn add(&mut self, hot: &[u8], cold: &[u8]) -> bool {
-        self.append(hot, cold, self.size() / 64)
+    /// Adds a fragment, if that leaves some room for the veneers that links may need.
+    pub fn add(&mut self, fragment: &Fragment, threshold: i32) -> bool {
+        let profile = fragment.profile_size();
+        let fits = fragment.hot().len() <= self.hot.clone().count()
+            && fragment.side().len() + self.size() / 128 <= self.side.clone().count()
+            && (profile == 0 || size_of::<Profile>() <= self.profiles.clone().count());
+        if fits {
+            append(&mut self.hot, fragment.hot());
+            append(&mut self.side, fragment.side());
+            let mut countdowns = [0; size_of::<Profile>() / 4];
+            countdowns[..4].fill(threshold);
+            append(&mut self.profiles, &bytemuck::bytes_of(&countdowns)[..profile]);
+        }
+        fits
     }
 
     /// Returns the address of a new jump to `target`.
     pub fn add_veneer(&mut self, target: u64) -> Option<u64> {
-        let mut code = veneer(target);
-        code.resize(code.len() + self.free.end as usize % 8, 0);
-        self.append(&[], &code, 0).then_some(self.free.end)
-    }
-
-    fn append(&mut self, hot: &[u8], cold: &[u8], reserve: usize) -> bool {
-        if hot.len() + cold.len() + reserve > self.free().count() {
-            return false;
-        }
-        self.free.end -= cold.len() as u64;
-        // SAFETY: both parts go into room of this mapping that no code has used or can reach yet.
-        unsafe {
-            (self.free.start as *mut u8).copy_from_nonoverlapping(hot.as_ptr(), hot.len());
-            (self.free.end as *mut u8).copy_from_nonoverlapping(cold.as_ptr(), cold.len());
-        }
-        self.free.start += hot.len() as u64;
-        true
+        let (code, start) = (veneer(target), self.side.start.next_multiple_of(8));
+        (start + code.len() as u64 <= self.side.end).then(|| {
+            self.side.start = start;
+            append(&mut self.side, &code);
+            start
+        })
     }
 
     pub fn apply(&self, patch: Patch) {

@@ -22,19 +22,24 @@ pub struct Generation {
 }
 
 impl Generation {
-    pub(super) fn new(number: u64) -> Result<Self, Errno> {
-        let contents = Contents::default();
+    pub(super) fn new(number: u64, threshold: i32) -> Result<Self, Errno> {
+        let mut contents = Contents::default();
+        contents.threshold = threshold;
         let lookups = Lookups::new(&contents.jump_targets, &contents.call_targets)?;
         Ok(Self { number, lookups, version: AtomicU64::new(0), contents: Mutex::new(contents) })
     }
 
-    pub(super) fn contents(&self) -> MutexGuard<'_, Contents> {
+    pub fn contents(&self) -> MutexGuard<'_, Contents> {
         lock(&self.contents)
     }
 
-    /// Changes whenever a fragment is dropped.
+    /// Changes whenever a fragment is dropped or replaced.
     pub fn version(&self) -> u64 {
         self.version.load(SeqCst)
+    }
+
+    pub(super) fn note_change(&self) {
+        self.version.fetch_add(1, SeqCst);
     }
 
     /// Returns whether `choose` chose any.
@@ -45,15 +50,23 @@ impl Generation {
         let mut contents = self.contents();
         let chosen = choose(&mut contents);
         if !chosen.is_empty() {
-            self.version.fetch_add(1, SeqCst);
+            self.note_change();
         }
         chosen.iter().for_each(|&fragment| contents.drop_fragment(fragment));
         !chosen.is_empty()
     }
 
-    /// The code that a fragment was made from.
-    pub fn guest_code(&self, fragment: FragmentId) -> std::ops::Range<u64> {
-        self.contents().guest_code(fragment)
+    /// Drops a fragment that has found its code changed. Returns the code of the traces that went.
+    pub fn discard(&self, fragment: FragmentId) -> Vec<std::ops::Range<u64>> {
+        let mut code = Vec::new();
+        self.drop_fragments(|contents| {
+            let stale = contents.stale(fragment);
+            code.extend(
+                stale.iter().map(|&id| contents.guest_code(id)).filter(|range| !range.is_empty()),
+            );
+            stale
+        });
+        code
     }
 
     /// Lets indirect branches to `key` find `way_in` without leaving the cache.

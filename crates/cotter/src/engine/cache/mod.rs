@@ -6,7 +6,9 @@
 mod chunk;
 mod contents;
 mod generation;
+mod links;
 mod placement;
+mod record;
 
 use std::ops::Range;
 use std::sync::{Arc, Weak};
@@ -14,11 +16,13 @@ use std::sync::{Arc, Weak};
 use cotter_x86::Target;
 use cotter_x86::lower::{Body, Entry, Fragment};
 
-pub use contents::{ExitId, FragmentId, Located};
+pub use contents::{Contents, ExitId, FragmentId, Located};
 pub use generation::Generation;
+pub use record::Record;
 
 use super::space::overlap;
 use crate::message::fatal;
+use chunk::Tier;
 use placement::Placer;
 
 /// A cache that is more than half dead is flushed once it has reached this size.
@@ -30,18 +34,26 @@ pub struct Cache {
     /// Flushed, but perhaps still held by some thread.
     retired: Vec<Weak<Generation>>,
     generations: u64,
+    threshold: i32,
     placer: Placer,
 }
 
 impl Cache {
-    pub fn new(size: usize) -> Self {
-        Self { current: None, retired: Vec::new(), generations: 0, placer: Placer::new(size) }
+    /// A trace is promoted once it has run `threshold` times.
+    pub fn new(size: usize, threshold: i32) -> Self {
+        Self {
+            current: None,
+            retired: Vec::new(),
+            generations: 0,
+            threshold,
+            placer: Placer::new(size),
+        }
     }
 
     pub fn current(&mut self) -> Arc<Generation> {
         let generation = self.current.get_or_insert_with(|| {
             self.generations += 1;
-            let made = Generation::new(self.generations);
+            let made = Generation::new(self.generations, self.threshold);
             Arc::new(made.unwrap_or_else(|error| fatal!("no memory for the code cache: {error}")))
         });
         Arc::clone(generation)
@@ -56,40 +68,73 @@ impl Cache {
         (code, if entry == Entry::Jump { code } else { contents.find(target, entry) })
     }
 
-    /// Adds a translation of `body`, or with none an adapter, flushing first if there is no room.
-    pub fn install(
+    pub fn is_current(&self, generation: &Generation) -> bool {
+        self.current.as_ref().is_some_and(|current| current.number == generation.number)
+    }
+
+    /// Adds a translation of a trace, or an adapter, flushing first if there is no room.
+    pub fn install(&mut self, target: Target, entry: Entry, body: &Body, fragment: &mut Fragment) {
+        while !self.try_install(target, entry, body, &[], fragment) {
+            if self.current().contents().chunks.is_empty() {
+                fatal!("cannot map executable memory for the code cache");
+            }
+            self.flush();
+        }
+    }
+
+    /// Adds a hot path in place of the first of its `sources`, or flushes if there is no room.
+    pub fn install_path(
+        &mut self,
+        target: Target,
+        body: &Body,
+        sources: &[FragmentId],
+        fragment: &mut Fragment,
+    ) {
+        let kinds = [Entry::IndirectCall, Entry::Call, Entry::IndirectJump];
+        let entry = kinds
+            .into_iter()
+            .find(|&entry| self.find(target, entry).1.is_some())
+            .unwrap_or(Entry::Jump);
+        match self.try_install(target, entry, body, sources, fragment) {
+            true => self.current().note_change(),
+            false => self.flush(),
+        }
+    }
+
+    fn try_install(
         &mut self,
         target: Target,
         entry: Entry,
-        body: Option<Body>,
+        body: &Body,
+        sources: &[FragmentId],
         fragment: &mut Fragment,
-    ) {
-        let guest_length = body.map_or(0, |body| body.trace.range().end - target.address);
+    ) -> bool {
+        let generation = self.current();
+        let mut contents = generation.contents();
+        let is_for_path = !sources.is_empty()
+            || (body.legs.is_empty() && contents.promoted_size(target).is_some());
+        let tier = if is_for_path { Tier::Second } else { Tier::First };
         let mut needed = 0;
         loop {
-            let generation = self.current();
-            let mut contents = generation.contents();
-            if let Some(chunk) = self.placer.open_chunk(&contents.chunks, target.address) {
+            if let Some(chunk) = self.placer.open_chunk(&contents.chunks, target.address, tier) {
                 fragment.lower(
                     target,
                     entry,
                     body,
                     &contents.placement(chunk, &generation.lookups),
                 );
-                if contents.add(chunk, target, guest_length, fragment) {
-                    return;
+                if contents.add(chunk, target, body, sources, fragment) {
+                    return true;
                 }
-                contents.chunks[chunk].close();
-                needed = (fragment.hot().len() + fragment.cold().len()) as u64;
+                contents.chunks[chunk].open_for = None;
+                needed = (2 * fragment.hot().len()).max(6 * fragment.side().len()) as u64;
             }
             let is_wasteful =
                 contents.size >= WORTH_RECLAIMING && contents.dead_size > contents.size / 2;
-            if is_wasteful || !self.placer.add_chunk(&mut contents.chunks, target.address, needed) {
-                if contents.chunks.is_empty() {
-                    fatal!("cannot map executable memory for the code cache");
-                }
-                drop(contents);
-                self.flush();
+            if is_wasteful
+                || !self.placer.add_chunk(&mut contents.chunks, target.address, tier, needed)
+            {
+                return false;
             }
         }
     }
@@ -103,11 +148,6 @@ impl Cache {
     pub fn invalidate(&mut self, range: Range<u64>) -> bool {
         let generation = self.current.as_ref().filter(|_| !range.is_empty());
         generation.is_some_and(|it| it.drop_fragments(|contents| contents.made_from(range)))
-    }
-
-    /// Drops one fragment, whose code has changed.
-    pub fn discard(&mut self, generation: &Generation, fragment: FragmentId) {
-        generation.drop_fragments(|_| vec![fragment]);
     }
 
     /// How many generations there have been.

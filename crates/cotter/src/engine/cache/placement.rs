@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashSet;
 
-use super::chunk::Chunk;
+use super::chunk::{Chunk, Tier};
 use crate::engine::space::overlap;
 use crate::linux::mapping::{HUGE_PAGE, Mapping, PAGE};
 
@@ -39,20 +39,30 @@ impl Placer {
     }
 
     /// The index of the chunk that the code at `address` should go in.
-    pub fn open_chunk(&self, chunks: &[Chunk], address: u64) -> Option<usize> {
-        let near = chunks.iter().rposition(|it| it.is_open() && is_near(&it.range(), address));
-        let anywhere = || chunks.iter().rposition(Chunk::is_open);
+    pub fn open_chunk(&self, chunks: &[Chunk], address: u64, tier: Tier) -> Option<usize> {
+        let near = chunks
+            .iter()
+            .rposition(|it| it.open_for == Some(tier) && is_near(&it.range(), address));
+        let anywhere = || chunks.iter().rposition(|it| it.open_for == Some(tier));
         near.or_else(|| self.crowded.contains(&(address / STRIDE)).then(anywhere)?)
     }
 
-    /// Adds a chunk for `needed` bytes of the code at `address`, if the budget and the system allow.
+    /// Adds a chunk of at least `needed` bytes for the code at `address`, if the budget and the system allow.
     /// An empty cache takes one fragment whatever its size.
-    pub fn add_chunk(&mut self, chunks: &mut Vec<Chunk>, address: u64, needed: u64) -> bool {
+    pub fn add_chunk(
+        &mut self,
+        chunks: &mut Vec<Chunk>,
+        address: u64,
+        tier: Tier,
+        needed: u64,
+    ) -> bool {
         let neighbour = chunks.iter().map(Chunk::range).rfind(|chunk| is_near(chunk, address));
-        let wanted = if neighbour.is_some() { HUGE_PAGE } else { FIRST_CHUNK };
+        let has_grown =
+            chunks.iter().any(|it| it.open_for.is_none() && is_near(&it.range(), address));
+        let wanted = if has_grown { HUGE_PAGE } else { FIRST_CHUNK };
         let size = wanted
             .min(self.budget as u64 / 4 / PAGE * PAGE)
-            .max((2 * needed).next_multiple_of(PAGE));
+            .max(needed.next_multiple_of(PAGE) + PAGE);
         if !chunks.is_empty()
             && chunks.iter().map(Chunk::size).sum::<usize>() + size as usize > self.budget
         {
@@ -82,7 +92,7 @@ impl Placer {
         if size == HUGE_PAGE {
             memory.prefer_huge_pages();
         }
-        chunks.push(Chunk::new(memory));
+        chunks.push(Chunk::new(memory, tier));
         true
     }
 }

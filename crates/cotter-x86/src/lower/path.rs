@@ -1,0 +1,230 @@
+//! The guest code that a fragment is made from: one trace, or a hot path through several.
+
+use std::cell::OnceCell;
+use std::ops::Range;
+
+use crate::analysis::{Plan, Step, Steps};
+use crate::effects::Effects;
+use crate::instruction::Flow;
+use crate::rseq::Section;
+use crate::slots::Tally;
+use crate::{DecodedTrace, Instruction, Target, Version};
+
+/// How a path goes on from a branch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Course {
+    /// With the next instruction if the branch can fall through, and else not at all.
+    #[default]
+    Straight,
+    /// At the branch's target, which is checked if the branch is indirect. A call only pushes its
+    /// return address, and the path must come to its return.
+    Follow,
+    /// After a call, which is really made. For an indirect one, this target is tried first.
+    Return(Option<u64>),
+}
+
+/// A trace or its start, and what is added to it.
+#[derive(Clone, Copy)]
+pub struct Leg<'a> {
+    /// The guest's code.
+    pub trace: &'a DecodedTrace,
+    /// Its version.
+    pub version: Version,
+    /// The tool's calls and changes.
+    pub plan: &'a Plan,
+    /// What each instruction counts. It is empty if none counts anything.
+    pub tallies: &'a [Tally],
+    /// Whether the code can change unannounced, so that the fragment must check it.
+    pub is_volatile: bool,
+    /// The restartable sequences that overlap the trace.
+    pub sections: &'a [Section],
+    /// How many of its blocks the path has.
+    pub blocks: usize,
+    /// How the path goes on from the last of them.
+    pub course: Course,
+    /// A bit for each block at whose end the path is seldom left.
+    pub steady_blocks: u8,
+}
+
+impl<'a> Leg<'a> {
+    fn node(&self, index: usize) -> Node<'a> {
+        let instruction = &self.trace.instructions()[index];
+        Node {
+            instruction,
+            bytes: self.trace.bytes(instruction.address()..instruction.end()),
+            version: if index == 0 { self.version } else { Version::new(self.version.number()) },
+            steps: self.plan.at(index),
+            tally: self.tallies.get(index).copied().unwrap_or(0),
+            section: self.sections.iter().find(|it| it.code.contains(&instruction.address())),
+            is_volatile: self.is_volatile,
+            course: Course::Straight,
+            is_passed: false,
+            is_steady: false,
+            remainder: 0..0,
+            probe: None,
+            effects: OnceCell::new(),
+        }
+    }
+
+    /// Whether a path can go on from a block, to its branch's target if `is_taken`.
+    pub fn can_continue(&self, block: usize, is_taken: bool) -> bool {
+        let index = self.trace.blocks()[block].end - 1;
+        let (instruction, steps) = (&self.trace.instructions()[index], self.plan.at(index));
+        let is_plain = !steps.is_deleted
+            && steps.redirects.is_empty()
+            && steps.target_version.is_none()
+            && self.sections.is_empty();
+        is_plain
+            && match instruction.flow {
+                Flow::Next | Flow::Conditional | Flow::Jump => true,
+                Flow::Repeat => !steps.splits_repeat,
+                Flow::CountBranch | Flow::Transaction => !is_taken,
+                Flow::Call | Flow::IndirectCall | Flow::IndirectJump | Flow::Return => {
+                    self.version.number() == 0
+                }
+                Flow::Barrier | Flow::Service(_) => false,
+            }
+    }
+}
+
+/// What a fragment does.
+#[derive(Clone, Copy)]
+pub struct Body<'a> {
+    /// Its code, in order.
+    pub legs: &'a [Leg<'a>],
+    /// Whether it is a whole trace that records its [`Profile`](super::Profile).
+    pub is_profiled: bool,
+    /// Whether a tool could tell if a new trace started where the path leaves one early.
+    pub keeps_traces: bool,
+    /// Finds a tally that is worth all those given, for code at an address.
+    pub sum: &'a dyn Fn(&[Tally], u64) -> Tally,
+}
+
+/// Instructions that are counted with one increment.
+#[derive(Clone, Default)]
+pub(super) struct Segment {
+    pub nodes: Range<usize>,
+    pub tally: Tally,
+    /// The increment must come after the segment's side exits, which count for themselves.
+    pub first_countable: usize,
+}
+
+/// One guest instruction, and all that is added to it.
+pub(super) struct Node<'a> {
+    pub instruction: &'a Instruction,
+    pub bytes: &'a [u8],
+    pub version: Version,
+    pub steps: &'a Steps,
+    pub tally: Tally,
+    pub section: Option<&'a Section>,
+    pub is_volatile: bool,
+    pub course: Course,
+    /// It is a branch on a hot path, which puts off what it can until after it.
+    pub is_passed: bool,
+    /// The path is seldom left at it.
+    pub is_steady: bool,
+    /// The nodes for the rest of its trace, if the path leaves that here.
+    pub remainder: Range<usize>,
+    /// The block whose count in the profile is kept here.
+    pub probe: Option<u8>,
+    pub effects: OnceCell<Effects>,
+}
+
+impl Node<'_> {
+    pub fn target(&self) -> Target {
+        Target { address: self.instruction.address(), version: self.version }
+    }
+
+    pub fn kills_flags(&self) -> bool {
+        self.instruction.kills_flags() && self.section.is_none() && !self.steps.is_deleted
+    }
+
+    /// Whether the tool's memory must be up to date before it.
+    pub fn is_barrier(&self) -> bool {
+        (self.instruction.flow != Flow::Next && !self.is_passed) || self.instruction.orders_memory()
+    }
+
+    fn has_side_exit(&self) -> bool {
+        !matches!(self.instruction.flow, Flow::Next | Flow::Jump | Flow::Call)
+    }
+}
+
+impl<'a> Body<'a> {
+    /// Those of the path come first, and the result says how many they are.
+    pub(super) fn nodes(&self) -> (Vec<Node<'a>>, usize) {
+        let mut nodes =
+            Vec::with_capacity(self.legs.iter().map(|leg| leg.trace.instructions().len()).sum());
+        let mut leg_ends = Vec::new();
+        for (position, leg) in self.legs.iter().enumerate() {
+            for (number, block) in leg.trace.blocks()[..leg.blocks].iter().enumerate() {
+                let first = nodes.len();
+                nodes.extend(block.clone().map(|index| leg.node(index)));
+                if self.is_profiled {
+                    let spot = nodes[first..].iter().position(Node::kills_flags).unwrap_or(0);
+                    nodes[first + spot].probe = Some(number as u8);
+                    continue;
+                }
+                let ends_leg = number + 1 == leg.blocks;
+                let last = nodes.last_mut().expect("a block is not empty");
+                last.course = if ends_leg { leg.course } else { Course::Straight };
+                last.is_steady = leg.steady_blocks >> number & 1 != 0;
+                last.is_passed = !(ends_leg && position + 1 == self.legs.len())
+                    && (last.course == Course::Follow
+                        || last.instruction.flow == Flow::Conditional)
+                    && leg.can_continue(number, last.course == Course::Follow);
+            }
+            if leg.blocks < leg.trace.blocks().len() && self.keeps_traces {
+                leg_ends.push((leg, nodes.len() - 1));
+            }
+        }
+        let main = nodes.len();
+        for (leg, last) in leg_ends {
+            let start = nodes.len();
+            nodes.extend(
+                (leg.trace.blocks()[leg.blocks].start..leg.trace.instructions().len())
+                    .map(|index| leg.node(index)),
+            );
+            nodes[last].remainder = start..nodes.len();
+        }
+        (nodes, main)
+    }
+
+    /// The segment that starts at `start`. It ends where control is likely to leave, or a tool can
+    /// make it.
+    pub(super) fn segment(
+        &self,
+        nodes: &[Node],
+        start: usize,
+        tallies: &mut Vec<Tally>,
+    ) -> Segment {
+        let mut first_countable = start;
+        let ends_after = |index: usize| {
+            let node = &nodes[index];
+            let is_seldom_left = node.is_passed && (node.is_steady || !node.has_side_exit());
+            let mut later = node
+                .steps
+                .after
+                .iter()
+                .chain(&node.steps.taken)
+                .chain(nodes.get(index + 1).into_iter().flat_map(|it| &it.steps.before));
+            (node.instruction.flow != Flow::Next && !is_seldom_left) || later.any(Step::may_leave)
+        };
+        let end = (start..nodes.len())
+            .find(|&index| ends_after(index))
+            .map_or(nodes.len(), |last| last + 1);
+        if let Some(exit) = (start..end - 1).rfind(|&index| nodes[index].has_side_exit()) {
+            first_countable = exit + 1;
+        }
+        Segment {
+            nodes: start..end,
+            tally: self.tally_of(&nodes[start..end], tallies),
+            first_countable,
+        }
+    }
+
+    pub(super) fn tally_of(&self, nodes: &[Node], tallies: &mut Vec<Tally>) -> Tally {
+        tallies.clear();
+        tallies.extend(nodes.iter().map(|node| node.tally).filter(|&tally| tally != 0));
+        if tallies.is_empty() { 0 } else { (self.sum)(tallies, nodes[0].instruction.address()) }
+    }
+}
