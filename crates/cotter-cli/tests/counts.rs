@@ -15,8 +15,9 @@ use std::process::{Command, ExitCode};
 const FEW_ROUNDS: u64 = 7;
 const MANY_ROUNDS: u64 = 100_000;
 
-const MODES: [(&str, &[&str]); 6] = [
+const MODES: [(&str, &[&str]); 7] = [
     ("icount", &["icount"]),
+    ("hot", &["icount", "--hot-threshold", "2"]),
     ("tiny_cache", &["icount", "--cache-size", "64K"]),
     ("rep_iterations", &["icount", "--rep-iterations"]),
     ("opcodemix", &["opcodemix"]),

@@ -7,10 +7,11 @@ use std::process::ExitCode;
 const COTTER: &str = env!("CARGO_BIN_EXE_cotter");
 
 /// Each mode's name, and the words before the program.
-const MODES: [(&str, &[&str]); 4] = [
+const MODES: [(&str, &[&str]); 5] = [
     ("native", &[]),
     ("run", &[COTTER, "run", "--"]),
     ("icount", &[COTTER, "icount", "--"]),
+    ("hot", &[COTTER, "icount", "--hot-threshold", "3", "--"]),
     ("tiny_cache", &[COTTER, "icount", "--cache-size", "64K", "--"]),
 ];
 

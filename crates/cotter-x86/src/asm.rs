@@ -270,6 +270,14 @@ impl Assembler {
         self.bytes(&value.to_le_bytes()[..if narrow { 4 } else { 8 }]);
     }
 
+    /// As [`Self::mov_constant`], but shorter for an address nearby.
+    pub fn mov_address(&mut self, to: Gpr, address: u64) {
+        match address > u32::MAX.into() && self.reaches(address) {
+            true => self.lea(Width::Qword, to, Mem::relative(address)),
+            false => self.mov_constant(to, address),
+        }
+    }
+
     pub fn exchange(&mut self, mem: Mem, register: Gpr) {
         self.with_memory(Width::Qword, &[0x87], register as u8, mem);
     }

@@ -58,7 +58,8 @@ impl Effects {
             ..Self::default()
         };
         // With a zero source, these leave their destination as it was.
-        let may_keep_target = matches!(raw.mnemonic(), M::Bsf | M::Bsr | M::Tzcnt | M::Lzcnt);
+        let may_keep_target =
+            matches!(raw.mnemonic(), M::Bsf | M::Bsr | M::Tzcnt | M::Lzcnt | M::Rdsspd | M::Rdsspq);
         for used in info.used_registers() {
             let Some(register) = Gpr::containing(used.register()) else { continue };
             if is_write(used.access()) {

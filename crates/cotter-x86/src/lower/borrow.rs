@@ -200,6 +200,11 @@ impl Lowering<'_> {
         self.loans.may_rebuild = false;
     }
 
+    pub(super) fn forget_comparison(&mut self) {
+        self.rebuild_flags();
+        self.loans.comparison = None;
+    }
+
     /// This may take RAX.
     pub(super) fn return_flags(&mut self) {
         self.rebuild_flags();

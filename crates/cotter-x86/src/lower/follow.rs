@@ -51,6 +51,7 @@ impl Lowering<'_> {
 
     /// The rest of a trace that the path has left early. Starting a new trace there would show.
     fn lower_remainder(&mut self) {
+        self.forget_comparison();
         let main = (self.nodes, self.index, self.segment.clone(), self.segment_is_counted);
         self.nodes = &self.all_nodes[self.node().remainder.clone()];
         (self.segment, self.segment_is_counted) = (Default::default(), true);

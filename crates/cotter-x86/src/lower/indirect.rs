@@ -98,7 +98,7 @@ impl Lowering<'_> {
         let return_address = self.node().instruction.end();
         self.spill(RETURN_ADDRESS);
         let pad_loaded = self.note_landing_pad(return_address);
-        self.out.asm.mov_constant(RETURN_ADDRESS, return_address);
+        self.out.asm.mov_address(RETURN_ADDRESS, return_address);
         self.point(Stage::Ready);
         emit(self);
         self.out.asm.aim_here(pad_loaded);

@@ -8,7 +8,7 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use crate::Format;
 
 const DEFAULT_CACHE_SIZE: usize = 256 << 20;
-const DEFAULT_HOT_THRESHOLD: i32 = 2000;
+const DEFAULT_HOT_THRESHOLD: i32 = 10_000;
 const CACHE_SIZES: std::ops::RangeInclusive<usize> = 64 << 10..=16 << 30;
 
 /// What to run, and how.
@@ -33,6 +33,14 @@ pub struct Options {
     /// How often a trace runs before it is translated again as part of a hot path; 0 for never
     #[arg(long, value_name = "N", default_value_t = DEFAULT_HOT_THRESHOLD, value_parser = clap::value_parser!(i32).range(0..))]
     pub hot_threshold: i32,
+
+    /// Say how much was translated, how long that took, and why the code cache was left
+    #[arg(long)]
+    pub stats: bool,
+
+    /// Write /tmp/perf-PID.map, with which `perf report` names cached code after the program's routines
+    #[arg(long)]
+    pub perf_map: bool,
 
     /// Set a variable for the program alone
     #[arg(long, value_name = "NAME=VALUE", value_parser = OsStringValueParser::new().try_map(check_variable))]
@@ -70,6 +78,8 @@ impl Options {
             no_follow: false,
             cache_size: DEFAULT_CACHE_SIZE,
             hot_threshold: DEFAULT_HOT_THRESHOLD,
+            stats: false,
+            perf_map: false,
             no_inline: false,
             explain: false,
             env: Vec::new(),

@@ -20,6 +20,7 @@ impl Thread {
         let site = unsafe { &*(slots.call_site.get() as *const CallSite) };
         let (snippet, escape) = (&*site.snippet, &site.snippet.escapes[index]);
 
+        super::stats::Stat::FullCalls.add(1);
         let mut words = [MaybeUninit::uninit(); FRAME_WORDS];
         let mut takeover = self.routine_state(site, escape, &mut words);
         let vectors = (snippet.vectors() != 0).then(|| self.exchange_vectors(snippet.vectors()));

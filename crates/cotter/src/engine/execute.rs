@@ -9,6 +9,7 @@ use cotter_x86::{Service, Target};
 use super::cache::Generation;
 use super::dispatch::Arrival;
 use super::gate::Doing;
+use super::stats::Stat;
 use super::{Thread, engine};
 use crate::linux::memory;
 use crate::linux::signal::Fault;
@@ -130,7 +131,7 @@ impl Thread {
                 return None;
             }
             ExitKind::Hot => {
-                engine().space().promote(run.generation, number);
+                Stat::PathNanoseconds.time(|| engine().space().promote(run.generation, number));
                 run.resume = site;
                 return None;
             }
@@ -150,6 +151,7 @@ impl Thread {
             }
             ExitKind::Indirect(..) => unreachable!("an indirect branch has no stub"),
         };
+        Stat::Links.add(1);
         self.complete_branch(target, entry);
         Some((Outcome::Arrived(Arrival { entry, exit: Some(number) }), true))
     }
@@ -160,6 +162,7 @@ impl Thread {
         else {
             unreachable!("each indirect branch notes its exit");
         };
+        Stat::LookupMisses.add(1);
         let address = self.context[TARGET].wrapping_sub(version.tag());
         self.complete_branch(Target { address, version }, entry);
         if features::is_canonical(address) {
@@ -198,6 +201,7 @@ impl Thread {
             }
             return;
         }
+        Stat::SystemCalls.add(1);
         // A request to stop must not end up interrupting the call.
         self.pause_if_stopped();
         if self.context.rip != address

@@ -81,6 +81,7 @@ impl Thread {
             .for_each(|thread| thread.end_for_tool(exit));
         if !self.process.is_lodger {
             self.unload_images(&(0..u64::MAX));
+            super::stats::print(&self.process.program);
         }
     }
 

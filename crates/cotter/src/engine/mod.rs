@@ -14,6 +14,7 @@ pub mod regions;
 mod seat;
 mod space;
 pub mod standing;
+pub mod stats;
 pub mod tallies;
 mod thread;
 mod translate;

@@ -218,6 +218,7 @@ impl Space {
         }
         // The thread goes on through these once more, and they must not all start paths of their own.
         parts.iter().for_each(|part| part.record.cool_down());
+        super::stats::Stat::Paths.add(1);
         let legs: Vec<_> = parts.iter().map(Part::leg).collect();
         let body = Body {
             legs: &legs,

@@ -65,6 +65,7 @@ impl Thread {
         if run.fault.is_none() && (observed == Observed::Yes || (goes_on && !has_signal)) {
             return None;
         }
+        super::stats::Stat::Interruptions.add(1);
         self.restore(&located.recovery);
         if observed == Observed::Resumable && run.fault.is_none() {
             self.version = self.version.resumed();

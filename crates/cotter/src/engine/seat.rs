@@ -149,6 +149,12 @@ impl Seat {
         self.memory.discard_from(self.local_address() + TALLIES as u64);
     }
 
+    pub fn table_refills(&self) -> u64 {
+        let address = self.local_address() as usize + std::mem::offset_of!(Local, table_refills);
+        // SAFETY: the word is in the mapping, and is atomic.
+        unsafe { &*(address as *const AtomicU64) }.load(Relaxed)
+    }
+
     pub fn tallies(&self) -> &[AtomicU64] {
         let start = self.local_address() + TALLIES as u64;
         // SAFETY: the mapping has this room, and cached code writes it in whole, aligned words.

@@ -7,6 +7,7 @@ use cotter_x86::slots::Tally;
 use cotter_x86::{DecodeError, DecodedTrace, MAX_TRACE_BYTES, Target};
 
 use super::space::overlap;
+use super::stats::Stat;
 use super::tallies::{self, Charge, TALLIES};
 use super::{Space, as_tool, engine, lock, standing};
 use crate::api::Requests;
@@ -49,8 +50,10 @@ impl Space {
                     };
                     self.cache.install(target, entry, &adapter, &mut self.scratch.fragment)
                 }
-                (None, Some(_)) => self.translate(target, Entry::Jump)?,
-                (None, None) => self.translate(target, entry)?,
+                (None, way_in) => {
+                    let entry = if way_in.is_some() { Entry::Jump } else { entry };
+                    Stat::TraceNanoseconds.time(|| self.translate(target, entry))?;
+                }
             }
         }
     }
@@ -95,6 +98,8 @@ impl Space {
             course: Course::Straight,
             steady_blocks: 0,
         };
+        Stat::Traces.add(1);
+        Stat::Instructions.add(scratch.trace.instructions().len());
         let is_profiled = sections.is_empty() && engine().settings.hot_threshold != 0;
         let body = Body { legs: &[leg], is_profiled, keeps_traces: true, sum: &tallies::sum };
         self.cache.install(target, entry, &body, &mut scratch.fragment);

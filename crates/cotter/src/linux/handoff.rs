@@ -28,6 +28,8 @@ const VARIABLE: &str = "COTTER_HANDOFF";
 pub struct Settings {
     pub cache_size: usize,
     pub hot_threshold: i32,
+    pub stats: bool,
+    pub perf_map: bool,
     pub follow: bool,
     pub inlines: bool,
     pub explains: bool,

@@ -144,6 +144,8 @@ fn first_handoff(
         settings: Settings {
             cache_size: options.cache_size,
             hot_threshold: options.hot_threshold,
+            stats: options.stats,
+            perf_map: options.perf_map,
             follow: !options.no_follow,
             inlines: !options.no_inline,
             explains: options.explain,

@@ -27,6 +27,7 @@ global_asm!(
         seto al
         mov gs:[{scratch} + 8], rax
         mov gs:[{scratch} + 16], rdx
+        inc qword ptr gs:[{refills}]
         mov rdx, gs:[{lookups}]
         mov rdx, [rdx + \table]
         movabs rcx, {multiplier}
@@ -81,6 +82,7 @@ cotter_call_miss:
     cotter_lookup {calls}, {call_miss}, cotter_call_slot
     "#,
     scratch = const offset_of!(Local, lookup_scratch),
+    refills = const offset_of!(Local, table_refills),
     lookups = const offset_of!(Local, lookups),
     exit = const offset_of!(Slots, exit),
     direct = const offset_of!(Lookups, direct),

@@ -90,6 +90,7 @@ cotter_save_vectors:
     jz 5f
     xor edx, edx
     xsave64 [rdi + {x87}]
+    fnstenv [rdi + {environment}]
     xrstor64 [rip + {initial} + {x87}]
 5:  ret
 
@@ -107,6 +108,14 @@ cotter_restore_vectors:
 1:  mov eax, 1
     xor edx, edx
     xrstor64 [rcx]
+    // A waiting exception keeps the last instruction's address in the image. Otherwise AMD drops it.
+    cmp qword ptr [rcx + {x87_address}], 0
+    jne 2f
+    test byte ptr [rdi + {in_use}], 1
+    jz 2f
+    cmp dword ptr [rdi + {environment} + 12], 0
+    je 2f
+    fldenv [rdi + {environment}]
 2:  mov ecx, [rip + {enabled}]
     mov eax, [rdi + {in_use}]
     and eax, ecx
@@ -130,6 +139,8 @@ cotter_restore_vectors:
     "#,
     masks = const offset_of!(VectorState, masks),
     x87 = const offset_of!(VectorState, x87),
+    x87_address = const X87_ADDRESS,
+    environment = const offset_of!(VectorState, environment),
     mxcsr = const offset_of!(VectorState, mxcsr),
     in_use = const offset_of!(VectorState, in_use),
     ymm_uppers = const YMM_UPPERS,
@@ -189,7 +200,9 @@ pub struct VectorState {
     pub mxcsr: u32,
     /// The components that may differ from their initial state.
     in_use: u32,
-    padding: [u8; 56],
+    /// What `fnstenv` stored beside the image, or zeros once the image has been changed.
+    environment: [u32; 7],
+    padding: [u8; 28],
 }
 
 impl VectorState {
@@ -200,6 +213,7 @@ impl VectorState {
             x87: [0; _],
             mxcsr: DEFAULT_MXCSR,
             in_use: 0,
+            environment: [0; _],
             padding: [0; _],
         }
     }
@@ -225,6 +239,7 @@ impl VectorState {
     pub fn set_x87(&mut self, image: &[u8; X87_BYTES]) {
         self.x87[..X87_BYTES].copy_from_slice(image);
         self.x87[HEADER] = X87 as u8;
+        self.environment = [0; _];
         self.in_use |= X87;
     }
 

@@ -10,13 +10,10 @@ use libtest_mimic::Trial;
 
 use crate::support::{CACHE, Suite, run};
 
-/// The starts of the names of tests that are known to fail. `--ignored` runs them.
-const KNOWN_GAPS: [&str; 3] = [
-    // `rdssp`, which the unwinder uses, is taken to overwrite its register even when it is a NOP.
-    "guests::flow_exceptions::",
-    "guests::thread_cancel::",
-    // On AMD, a full call loses the address of the last x87 instruction.
-    "guests::state_x87_pointer::heavy",
+const MODES: [(&str, &[&str]); 3] = [
+    ("light", &["--tool", "light"]),
+    ("light_hot", &["--tool", "light", "--hot-threshold", "3"]),
+    ("heavy", &["--tool", "heavy"]),
 ];
 
 pub fn add(suite: &mut Suite) {
@@ -34,14 +31,17 @@ pub fn add(suite: &mut Suite) {
         return;
     }
     for source in Source::all_in("tests/guests").unwrap() {
-        for tool in ["light", "heavy"] {
-            let (name, source) = (format!("guests::{}::{tool}", source.name()), source.clone());
-            let is_gap = KNOWN_GAPS.iter().any(|gap| name.starts_with(gap));
+        for (mode, options) in MODES {
+            let (name, source) = (format!("guests::{}::{mode}", source.name()), source.clone());
             let trial = Trial::ignorable_test(name, move || {
                 let binary = std::env::current_exe()?;
-                judge_guest(&source, CACHE, &[binary.to_str().unwrap(), "--tool", tool, "--"])
+                judge_guest(
+                    &source,
+                    CACHE,
+                    &[&[binary.to_str().unwrap()], options, &["--"]].concat(),
+                )
             });
-            suite.trials.push(trial.with_ignored_flag(is_gap));
+            suite.trials.push(trial);
         }
     }
 }

@@ -13,6 +13,9 @@ use libtest_mimic::Trial;
 
 pub const CACHE: &str = env!("CARGO_TARGET_TMPDIR");
 
+const MODES: [(&str, &[&str]); 3] =
+    [("inlined", &[]), ("hot", &["--hot-threshold", "2"]), ("called", &["--no-inline"])];
+
 #[derive(clap::Args)]
 struct Choice {
     /// The tool to be
@@ -31,9 +34,9 @@ impl Suite {
         self.tools.insert(name, Box::new(move || cotter::main_with(|_: Choice| make())));
     }
 
-    /// Adds a test that runs with and without inlining, and gets the options for that.
+    /// Adds a test that runs in each mode, and gets the options for that.
     pub fn test(&mut self, name: &str, test: impl Fn(&[&str]) + Copy + Send + 'static) {
-        for (mode, options) in [("inlined", &[][..]), ("called", &["--no-inline"])] {
+        for (mode, options) in MODES {
             self.trials.push(Trial::test(format!("{name}::{mode}"), move || {
                 test(options);
                 Ok(())

@@ -13,6 +13,7 @@ use rustc_hash::FxHashMap;
 
 use super::chunk::Chunk;
 use super::record::{Additions, Record};
+use crate::engine::stats::{self, Stat};
 use crate::linux::mapping::PAGE;
 use crate::x86::features::VENDOR;
 use crate::x86::lookup::{Lookups, Targets};
@@ -146,6 +147,12 @@ impl Contents {
             return false;
         }
         let id = self.fragments.len() as FragmentId;
+        Stat::CodeBytes.add(lowered.hot().len() + lowered.side().len());
+        stats::name_for_perf(
+            [start..home.hot.start, side..home.side.start],
+            target.address,
+            !sources.is_empty(),
+        );
         home.fragments.push(id);
         home.shared.append(&mut lowered.shared);
         let trace = body.legs.first().filter(|_| sources.is_empty());

@@ -95,6 +95,7 @@ impl Contents {
         if std::mem::replace(&mut fragment.status, Status::Dropped) == Status::Dropped {
             return;
         }
+        crate::engine::stats::Stat::Dropped.add(1);
         self.dead_size += fragment.hot_length as usize;
         self.shut(id, &mut Vec::new());
         self.paths.remove(&id).into_iter().flatten().for_each(|path| self.drop_fragment(path));

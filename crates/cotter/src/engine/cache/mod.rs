@@ -21,6 +21,7 @@ pub use generation::Generation;
 pub use record::Record;
 
 use super::space::overlap;
+use super::stats::Stat;
 use crate::message::fatal;
 use chunk::Tier;
 use placement::Placer;
@@ -158,6 +159,7 @@ impl Cache {
     pub fn flush(&mut self) {
         self.retired.retain(|generation| generation.strong_count() > 0);
         if let Some(generation) = self.current.take() {
+            Stat::Flushes.add(1);
             generation.drop_fragments(|contents| contents.all());
             self.retired.push(Arc::downgrade(&generation));
         }
