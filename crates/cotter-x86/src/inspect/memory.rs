@@ -43,7 +43,8 @@ impl Address {
 pub enum MemoryKind {
     /// One run of bytes, of a fixed size.
     Plain,
-    /// One run, of which a mask may leave parts untouched.
+    /// One run, of which a mask may leave parts untouched. For a masked shuffle, conversion or
+    /// broadcast, all parts count as touched.
     Masked,
     /// A prefetch or a flush of a cache line. It counts as a read of 64 bytes.
     Hint,

@@ -144,8 +144,8 @@ impl Instruction {
         let first = |count: u32| u64::MAX.checked_shr(64 - count).unwrap_or(0);
         if is_packing {
             active = first((active & first(count as u32)).count_ones());
-        } else if raw.has_op_mask() && !is_masked_move(raw) {
-            // Which elements a mask spares in a computation varies with the instruction.
+        } else if raw.has_op_mask() && !masks_memory(raw) {
+            // Shuffles and their kin read the whole operand, whatever the mask.
             active = u64::MAX;
         }
         let element = |index| Element {
@@ -205,23 +205,11 @@ impl Instruction {
 }
 
 /// Whether each bit of its mask governs one element in memory.
-fn is_masked_move(raw: &iced_x86::Instruction) -> bool {
-    use M::*;
-    raw.op0_kind() == iced_x86::OpKind::Memory
-        || matches!(
-            raw.mnemonic(),
-            Vmovups
-                | Vmovupd
-                | Vmovaps
-                | Vmovapd
-                | Vmovss
-                | Vmovsd
-                | Vmovsh
-                | Vmovdqu8
-                | Vmovdqu16
-                | Vmovdqu32
-                | Vmovdqu64
-                | Vmovdqa32
-                | Vmovdqa64
-        )
+fn masks_memory(raw: &iced_x86::Instruction) -> bool {
+    const LANEWISE: &str = "Vmovu Vmova Vmovdq Vmovss Vmovsd Vadd Vsub Vmul Vdiv Vmin Vmax Vand Vor \
+        Vxor Vsqrt Vfm Vfnm Vcmp Vblendm Vpadd Vpsub Vpand Vpor Vpxor Vpmin Vpmax Vpcmp Vptest Vpabs \
+        Vpavg Vpmull Vpmulh Vpternlog Vpblendm Vpmovsx Vpmovzx Vpopcnt Vplzcnt Vpsllv Vpsrlv Vpsrav";
+    let name = format!("{:?}", raw.mnemonic());
+    let is_lanewise = name == "Vmovsh" || LANEWISE.split(' ').any(|start| name.starts_with(start));
+    raw.op0_kind() == iced_x86::OpKind::Memory || (is_lanewise && !raw.is_broadcast())
 }

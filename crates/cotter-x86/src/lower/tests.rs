@@ -1,1 +1,202 @@
+//! Golden disassemblies of the hot code for each kind of instruction, and for common routines.
 
+use std::fmt::Write;
+use std::panic::Location;
+use std::sync::Arc;
+
+use iced_x86::code_asm::*;
+use insta::assert_snapshot;
+
+use super::*;
+use crate::analysis::{Action, Argument, Call, Compiler, Edit, Host, Input, Plan, Point};
+use crate::{DecodedTrace, Instruction, Vendor, sweep};
+
+const GUEST: u64 = 0x40_1000;
+const ROUTINE: u64 = 0x2000_0000;
+const NEAR: u64 = 0x1000_0000;
+const FAR: u64 = 0x7f00_0000_0000;
+
+macro_rules! code {
+    ($address:expr, |$asm:ident| $($statement:expr;)*) => {{
+        let mut $asm = CodeAssembler::new(64).unwrap();
+        $($statement.unwrap();)*
+        $asm.assemble($address).unwrap()
+    }};
+}
+
+struct Routine(Vec<u8>);
+
+impl Host for Routine {
+    fn read_constant(&self, address: u64, into: &mut [u8]) -> bool {
+        let rest = self.0.get(address.wrapping_sub(ROUTINE) as usize..);
+        rest.and_then(|it| it.get(..into.len())).map(|it| into.copy_from_slice(it)).is_some()
+    }
+}
+
+struct Case {
+    trace: DecodedTrace,
+    plan: Plan,
+    tallies: Vec<u32>,
+    entry: Entry,
+    cache: u64,
+    vendor: Vendor,
+    is_volatile: bool,
+}
+
+impl Case {
+    fn of(code: Vec<u8>) -> Self {
+        let mut trace = DecodedTrace::default();
+        trace.decode(GUEST, &code, Vendor::Amd).unwrap();
+        let (plan, tallies, entry) = (Plan::default(), Vec::new(), Entry::Jump);
+        Self { trace, plan, tallies, entry, cache: NEAR, vendor: Vendor::Amd, is_volatile: false }
+    }
+
+    /// A loop's body, with a call of `routine` before each instruction that has `arguments`.
+    fn calling(
+        routine: Vec<u8>,
+        arguments: impl Fn(&Instruction) -> Option<Vec<Argument>>,
+    ) -> Self {
+        let mut case = Self::of(code!(GUEST, |a|
+            a.mov(rax, qword_ptr(rdi + rsi * 8));
+            a.add(rdx, rax);
+            a.cmp(rdx, r8);
+            a.jb(GUEST);
+        ));
+        let request = |instruction: &Instruction| {
+            let (arguments, origin) = (arguments(instruction)?, Location::caller());
+            let call = Call { function: ROUTINE, arguments, environment: Arc::default(), origin };
+            let action = Action::Call { condition: None, is_predicated: false, call, result: None };
+            Some((instruction.address(), Edit::Insert(Point::Before, 0, action)))
+        };
+        let requests: Vec<_> = case.trace.instructions().iter().filter_map(request).collect();
+        let (compiler, host) = (&mut Compiler::new(true, false), &Routine(routine));
+        case.plan.make(&case.trace, Version::default(), requests.iter(), compiler, host);
+        case
+    }
+
+    fn listing(&self) -> String {
+        let Self { trace, plan, tallies, cache, vendor, is_volatile, .. } = self;
+        let leg = Leg {
+            trace,
+            version: Version::default(),
+            plan,
+            tallies,
+            is_volatile: *is_volatile,
+            sections: &[],
+            blocks: trace.blocks().len(),
+            course: Course::Straight,
+            steady_blocks: 0,
+        };
+        let sum = &|tallies: &[u32], _| tallies.iter().sum();
+        let body = Body { legs: &[leg], is_profiled: false, keeps_traces: true, sum };
+        let place = Placement {
+            hot_start: *cache,
+            side_start: cache + 0x1000,
+            profile: 0,
+            first_exit: 0,
+            routines: Routines {
+                exit: cache + 0x2000,
+                jump_miss: cache + 0x3000,
+                call_miss: cache + 0x4000,
+            },
+            shared: &[],
+            jump_table: cache + 0x10_0000,
+            call_table: cache + 0x20_0000,
+            vendor: *vendor,
+        };
+        let mut fragment = Fragment::default();
+        fragment.lower(Target { address: GUEST, version: leg.version }, self.entry, &body, &place);
+        let mut text = String::new();
+        trace.instructions().iter().for_each(|it| writeln!(text, "; {it}").unwrap());
+        for instruction in sweep(*cache, fragment.hot(), *vendor) {
+            writeln!(text, "{:02x}  {instruction}", instruction.address() - cache).unwrap();
+        }
+        text
+    }
+}
+
+#[test]
+fn direct_branches() {
+    let code = code!(GUEST, |a| a.je(GUEST + 99); a.jrcxz(GUEST); a.call(GUEST + 999););
+    assert_snapshot!(Case::of(code).listing());
+}
+
+#[test]
+fn function_that_returns() {
+    let case = Case { entry: Entry::Call, ..Case::of(code!(GUEST, |a| a.inc(eax); a.ret();)) };
+    assert_snapshot!(case.listing());
+}
+
+#[test]
+fn indirect_jump() {
+    for vendor in [Vendor::Amd, Vendor::Intel] {
+        let case = Case::of(code!(GUEST, |a| a.jmp(qword_ptr(rbx + rax * 8));));
+        let case = Case { entry: Entry::IndirectJump, vendor, ..case };
+        assert_snapshot!(format!("indirect_jump_{vendor:?}"), case.listing());
+    }
+}
+
+#[test]
+fn data_beside_the_code() {
+    for (name, cache) in [("data_in_reach", NEAR), ("data_out_of_reach", FAR)] {
+        let mut a = CodeAssembler::new(64).unwrap();
+        let mut data = a.create_label();
+        a.lea(rsi, ptr(data)).and_then(|()| a.add(dword_ptr(data), eax)).unwrap();
+        a.syscall().and_then(|()| a.set_label(&mut data)).and_then(|()| a.dd(&[0])).unwrap();
+        assert_snapshot!(name, Case { cache, ..Case::of(a.assemble(GUEST).unwrap()) }.listing());
+    }
+}
+
+#[test]
+fn writable_code() {
+    let case = Case::of(code!(GUEST, |a| a.mov(byte_ptr(rdi), al); a.mov(eax, 1); a.jmp(GUEST);));
+    assert_snapshot!(Case { is_volatile: true, ..case }.listing());
+}
+
+#[test]
+fn counter() {
+    let case = Case::calling(Vec::new(), |_| None);
+    assert_snapshot!(Case { tallies: vec![1; 4], ..case }.listing());
+}
+
+#[test]
+fn merged_additions() {
+    let routine = code!(ROUTINE, |a| a.add(qword_ptr(rdi), rsi); a.ret(););
+    let size = |it: &Instruction| Argument::Value(Input::Constant(it.size() as u64));
+    assert_snapshot!(Case::calling(routine, |it| Some(vec![Argument::State, size(it)])).listing());
+}
+
+#[test]
+fn routine_with_an_address() {
+    let routine = code!(ROUTINE, |a|
+        a.shr(rsi, 6);
+        a.movzx(eax, si);
+        a.mov(byte_ptr(rdi + rax), 1);
+        a.ret();
+    );
+    let arguments = |it: &Instruction| {
+        let address = Input::Address(it.memory_operands().first()?.address());
+        Some(vec![Argument::State, Argument::Value(address)])
+    };
+    assert_snapshot!(Case::calling(routine, arguments).listing());
+}
+
+#[test]
+fn routine_with_a_branch_outcome() {
+    let routine = code!(ROUTINE, |a| a.inc(qword_ptr(rdi + rsi * 8)); a.ret(););
+    let arguments = vec![Argument::State, Argument::Value(Input::Taken)];
+    let case = Case::calling(routine, |it| it.is_conditional_jump().then(|| arguments.clone()));
+    assert_snapshot!(case.listing());
+}
+
+#[test]
+fn routine_with_a_slow_path() {
+    let routine = code!(ROUTINE, |a|
+        a.dec(qword_ptr(rdi));
+        a.jz(ROUTINE + 6);
+        a.ret();
+        a.syscall();
+    );
+    let case = Case::calling(routine, |it| (it.address() == GUEST).then(|| vec![Argument::State]));
+    assert_snapshot!(case.listing());
+}

@@ -13,6 +13,7 @@ const CACHE_SIZES: std::ops::RangeInclusive<usize> = 64 << 10..=16 << 30;
 
 /// What to run, and how.
 #[derive(Clone, Debug, clap::Args)]
+#[group(skip)]
 pub struct Options {
     /// Observe only the first program: no reports from children, and `exec` runs natively
     #[arg(long)]
@@ -53,6 +54,7 @@ pub struct Options {
 
 /// Where a tool's report goes, and in what form. The default is text on stderr.
 #[derive(Clone, Debug, Default, clap::Args)]
+#[group(skip)]
 pub struct ReportOptions {
     /// Write the report to FILE, in which %p is the pid, %h the host and %q{VAR} a variable
     ///

@@ -83,7 +83,11 @@ pub fn add(suite: &mut Suite) {
     suite.test("explain", |options| {
         let outcome = run("explained", &[options, &["--explain"]].concat(), "library_calls", &[]);
         assert_eq!(outcome.report, "called, called, called");
-        assert_eq!(outcome.stderr.contains("is inlined"), options.is_empty(), "{outcome:?}");
+        assert_eq!(
+            outcome.stderr.contains("is inlined"),
+            !options.contains(&"--no-inline"),
+            "{outcome:?}"
+        );
         assert!(outcome.stderr.contains("a full call"), "{outcome:?}");
     });
 }

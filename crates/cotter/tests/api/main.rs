@@ -6,6 +6,7 @@ mod events;
 mod everywhere;
 mod examples;
 mod failures;
+mod operands;
 mod points;
 mod support;
 mod threads;
@@ -23,6 +24,7 @@ fn main() -> ExitCode {
         everywhere::add,
         examples::add,
         failures::add,
+        operands::add,
         points::add,
         threads::add,
     ];
