@@ -10,7 +10,7 @@ enum { TOUCHED = 1, WRITTEN = 2 };
 enum { BASE, AVX2, AVX512 };
 
 struct form {
-    void (*run)(char *pointer);
+    void (*run)(char *rdi, char *rsi);
     const char *text;
     int level, alignment;
 };
@@ -98,12 +98,11 @@ EVEX("vfmadd213ps (%rdi), %zmm0, %zmm0{%k1}") EVEX("vandps (%rdi){1to16}, %zmm0,
 EVEX(INDICES "vpscatterdd %ymm0, (%rdi, %ymm2, 4){%k1}") EVEX(INDICES "vpgatherdq (%rdi, %ymm2, 8), %zmm0{%k1}")
 
 static sigjmp_buf after_fault;
-static void on_fault(int number) { siglongjmp(after_fault, 1); }
+static void on_fault(int number) { (void)number; siglongjmp(after_fault, 1); }
 
 static int faults(const struct form *form, char *pointer) {
     if (sigsetjmp(after_fault, 0)) return 1;
-    // The second argument is for the forms that read through RSI.
-    ((void (*)(char *, char *))form->run)(pointer, pointer);
+    form->run(pointer, pointer);
     return 0;
 }
 
