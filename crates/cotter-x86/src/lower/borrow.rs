@@ -223,11 +223,15 @@ impl Lowering<'_> {
     }
 
     /// Gives back what the current instruction needs.
+    #[inline]
     pub(super) fn prepare_for_instruction(&mut self) {
-        let instruction = self.node().instruction;
-        if self.loans.taken == GprSet::EMPTY && self.loans.flags == Flags::InPlace {
-            return;
+        if self.loans.taken != GprSet::EMPTY || self.loans.flags != Flags::InPlace {
+            self.return_needed();
         }
+    }
+
+    fn return_needed(&mut self) {
+        let instruction = self.node().instruction;
         let effects = self.effects(self.index);
         if instruction.flow != Flow::Next {
             return self
@@ -242,10 +246,18 @@ impl Lowering<'_> {
     }
 
     /// Records that the current instruction has run.
+    #[inline]
     pub(super) fn note_effects(&mut self) {
+        let Loans { saved, taken, flags, .. } = self.loans;
+        (self.loans.dead, self.loans.flags_are_dead) = (GprSet::EMPTY, false);
+        if self.has_steps || saved | taken != GprSet::EMPTY || flags != Flags::InPlace {
+            self.update_loans();
+        }
+    }
+
+    fn update_loans(&mut self) {
         let instruction = self.node().instruction;
         let raw = &instruction.raw;
-        (self.loans.dead, self.loans.flags_are_dead) = (GprSet::EMPTY, false);
         if raw.rflags_modified() != 0 {
             if self.loans.flags != Flags::InSlot || self.effects(self.index).writes_flags != 0 {
                 self.loans.flags = Flags::InPlace;

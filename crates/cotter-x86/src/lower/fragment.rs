@@ -122,6 +122,7 @@ impl Fragment {
             all_nodes: &all_nodes,
             nodes,
             has_steps: body.legs.iter().any(|leg| !leg.plan.is_empty()),
+            has_tallies: body.legs.iter().any(|leg| !leg.tallies.is_empty()),
             index: 0,
             segment: Default::default(),
             segment_is_counted: false,

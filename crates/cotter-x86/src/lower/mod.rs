@@ -45,6 +45,7 @@ struct Lowering<'a> {
     nodes: &'a [Node<'a>],
     /// Whether the tool has inserted anything but counters.
     has_steps: bool,
+    has_tallies: bool,
     /// The current node.
     index: usize,
     segment: Segment,
@@ -86,7 +87,7 @@ impl<'a> Lowering<'a> {
         for index in 0..self.nodes.len() {
             self.index = index;
             let node = self.node();
-            if index == self.segment.nodes.end {
+            if self.has_tallies && index == self.segment.nodes.end {
                 self.begin_segment();
             }
             self.begin_instruction();

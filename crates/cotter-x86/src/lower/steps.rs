@@ -21,6 +21,9 @@ pub(super) struct Moment {
 impl Lowering<'_> {
     pub(super) fn steps_before(&mut self) {
         let (node, steps) = (self.node(), self.node().steps);
+        if !self.has_steps {
+            return self.allow_dead(GprSet::EMPTY, self.is_uncounted() && !self.body.is_profiled);
+        }
         if steps.all().any(|step| step.uses(Input::Target)) {
             self.capture_target();
         }

@@ -23,6 +23,7 @@ static INHERITED: OnceLock<Inherited> = OnceLock::new();
 static CAPTURE: extern "C" fn(c_int, *const *const c_char) = capture;
 
 extern "C" fn capture(count: c_int, arguments: *const *const c_char) {
+    super::mapping::confine_host_heap();
     INHERITED.get_or_init(|| Inherited {
         pipe_action: sys::swap_action(libc::SIGPIPE, None),
         closed: [0, 1, 2].map(|fd| rustix::io::fcntl_getfd(descriptors::borrow(fd)).is_err()),

@@ -15,7 +15,7 @@ use super::handoff::{Handoff, Settings};
 use super::limits::Limits;
 use super::loader::{Command, Program, Refusal};
 use super::output::Output;
-use super::{inherited, mapping, start, sys};
+use super::{inherited, start, sys};
 use crate::engine::Hooks;
 use crate::message::{FAILURE, notice};
 use crate::x86::features;
@@ -175,7 +175,6 @@ pub fn launch(
     if let Some(missing) = features::missing() {
         return Err(format!("needs {missing}").into());
     }
-    mapping::confine_host_heap();
     if let Some(handoff) = Handoff::receive() {
         return start::start(tool, handoff?);
     }

@@ -45,11 +45,21 @@ pub fn confine_host_heap() {
     for (parameter, value) in [
         (libc::M_MMAP_MAX, 0),
         (libc::M_ARENA_MAX, 1),
-        (libc::M_TOP_PAD, 1 << 20),
+        (libc::M_TOP_PAD, 64 << 20),
         (libc::M_TRIM_THRESHOLD, 16 << 20),
     ] {
         // SAFETY: these only tune the allocator.
         unsafe { libc::mallopt(parameter, value) };
+    }
+    // Page faults are a third of a short run, and a huge page spares hundreds of them.
+    // SAFETY: the advice changes no data, and the blocks are never used.
+    unsafe {
+        let first = libc::malloc(PAGE as usize) as u64;
+        let start = (first + 2 * PAGE).next_multiple_of(HUGE_PAGE);
+        let size = (libc::sbrk(0) as u64).saturating_sub(start);
+        if first != 0 && mm::madvise(start as _, size as usize, Advice::LinuxHugepage).is_ok() {
+            std::hint::black_box(libc::malloc((start - first - PAGE) as usize));
+        }
     }
 }
 

@@ -13,6 +13,7 @@ use rustc_hash::FxHashMap;
 
 use super::chunk::Chunk;
 use super::record::{Additions, Record};
+use super::shelf::Shelf;
 use crate::engine::stats::{self, Stat};
 use crate::linux::mapping::PAGE;
 use crate::x86::features::VENDOR;
@@ -82,8 +83,8 @@ pub struct Contents {
     pub dead_size: usize,
     /// How often a trace runs before it is promoted.
     pub(super) threshold: i32,
-    pub(super) fragments: Vec<Fragment>,
-    pub(super) exits: Vec<Exit>,
+    pub(super) fragments: Shelf<Fragment>,
+    pub(super) exits: Shelf<Exit>,
     marks: Vec<u8>,
     /// Each way in, as a fragment and an offset.
     pub(super) entries: FxHashMap<u64, (FragmentId, u32)>,

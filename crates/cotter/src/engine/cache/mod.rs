@@ -9,6 +9,7 @@ mod generation;
 mod links;
 mod placement;
 mod record;
+mod shelf;
 
 use std::ops::Range;
 use std::sync::{Arc, Weak};
