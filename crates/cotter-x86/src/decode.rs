@@ -38,20 +38,11 @@ fn decoder(address: u64, code: &[u8], vendor: Vendor) -> Decoder<'_> {
     Decoder::with_ip(64, code, address, options)
 }
 
-#[inline]
-fn next(decoder: &mut Decoder) -> Option<Instruction> {
-    let raw = Some(decoder.decode()).filter(|raw| !raw.is_invalid())?;
-    let displacement_offset = match raw.is_ip_rel_memory_operand() {
-        true => decoder.get_constant_offsets(&raw).displacement_offset() as u8,
-        false => 0,
-    };
-    Some(Instruction::new(raw, displacement_offset))
-}
-
 /// The instructions in `code`, one after another, as far as the first bytes that are none.
 pub fn sweep(address: u64, code: &[u8], vendor: Vendor) -> impl Iterator<Item = Instruction> {
     let mut decoder = decoder(address, code, vendor);
-    std::iter::from_fn(move || next(&mut decoder)).fuse()
+    let mut next = Instruction::blank();
+    std::iter::from_fn(move || next.decode(&mut decoder).then_some(next)).fuse()
 }
 
 /// A run of guest code with one entry. It goes on through conditional branches, and stops at any
@@ -75,9 +66,11 @@ impl DecodedTrace {
         self.blocks.clear();
         let mut block_start = 0;
         while self.instructions.len() < MAX_TRACE_INSTRUCTIONS && self.blocks.len() < MAX_BLOCKS {
-            let Some(instruction) = next(&mut decoder) else { break };
-            self.instructions.push(instruction);
-            if instruction.flow.is_conditional() {
+            let instruction = self.instructions.push_mut(Instruction::blank());
+            if !instruction.decode(&mut decoder) {
+                self.instructions.pop();
+                break;
+            } else if instruction.flow.is_conditional() {
                 self.blocks.push(block_start..self.instructions.len());
                 block_start = self.instructions.len();
             } else if instruction.flow != Flow::Next {

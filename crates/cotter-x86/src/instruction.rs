@@ -79,8 +79,21 @@ pub struct Instruction {
 }
 
 impl Instruction {
-    pub(crate) fn new(raw: iced_x86::Instruction, displacement_offset: u8) -> Self {
-        Self { raw, flow: Flow::of(&raw), displacement_offset }
+    pub(crate) fn blank() -> Self {
+        Self { raw: Default::default(), flow: Flow::Next, displacement_offset: 0 }
+    }
+
+    /// Returns whether there was an instruction. It works in place, since copying what the decoder
+    /// has just written byte by byte stalls the processor for longer than decoding takes.
+    #[inline]
+    pub(crate) fn decode(&mut self, decoder: &mut iced_x86::Decoder) -> bool {
+        decoder.decode_out(&mut self.raw);
+        self.flow = Flow::of(&self.raw);
+        self.displacement_offset = match self.raw.is_ip_rel_memory_operand() {
+            true => decoder.get_constant_offsets(&self.raw).displacement_offset() as u8,
+            false => 0,
+        };
+        !self.raw.is_invalid()
     }
 
     /// The address of its first byte.

@@ -17,6 +17,7 @@ impl<T> Shelf<T> {
         self.0.last().map_or(0, |last| (self.0.len() - 1) * BLOCK + last.len())
     }
 
+    #[inline(always)]
     pub fn push(&mut self, item: T) {
         if self.len().is_multiple_of(BLOCK) {
             self.0.push(Vec::with_capacity(BLOCK));
