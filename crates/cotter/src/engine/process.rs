@@ -58,7 +58,7 @@ impl Process {
     }
 
     pub fn child(&self, actions: Arc<Actions>, is_lodger: bool) -> Arc<Self> {
-        let limits = lock(&self.limits).clone();
+        let limits = lock(&self.limits).passed_on();
         Arc::new(Self {
             is_lodger,
             ..Self::new(self.program.clone(), actions, self.descriptors.clone(), limits)

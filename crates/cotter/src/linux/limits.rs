@@ -54,6 +54,8 @@ pub struct Limits {
     guest: [Limit; 4],
     /// What the engine last set. Anything else is the work of another process.
     real: [Limit; 4],
+    /// The guest's flags for `PR_SET_MDWE`.
+    pub write_execute_denial: u64,
 }
 
 /// Puts the real limits back when dropped.
@@ -71,7 +73,13 @@ impl Drop for Lifted {
 impl Limits {
     pub fn inherited() -> Self {
         let real = Kind::ALL.map(Kind::real);
-        Self { guest: real, real }
+        Self { guest: real, real, write_execute_denial: 0 }
+    }
+
+    /// Those of a child, or of the next program.
+    pub fn passed_on(&self) -> Self {
+        let is_kept = self.write_execute_denial & u64::from(libc::PR_MDWE_NO_INHERIT) == 0;
+        Self { write_execute_denial: if is_kept { self.write_execute_denial } else { 0 }, ..*self }
     }
 
     /// Sets the real limits from the guest's, when a host starts.
@@ -122,6 +130,10 @@ impl Limits {
 
     /// Makes the guest's limits the real ones, for a program that is to run natively.
     pub fn impose(&mut self) {
+        if let flags @ 1.. = self.passed_on().write_execute_denial {
+            // SAFETY: it only restricts later mappings.
+            let _ = unsafe { sys::call(libc::SYS_prctl, &[libc::PR_SET_MDWE as u64, flags]) };
+        }
         for kind in Kind::ALL {
             let guest = self.get(kind);
             if kind.set_real(guest).is_ok() {

@@ -12,6 +12,7 @@ pub fn add(suite: &mut Suite) {
     suite.case("redirect", || AtLoad(redirect), "");
     suite.case("replace", || AtLoad(replace), "");
     suite.case("versions", Versions::default, "");
+    suite.case("registers", || AtLoad(registers), "");
     suite.tool("memory", || AtLoad(memory));
     suite.test("memory", |options| {
         let outcome = run("memory", options, "memory", &[]);
@@ -34,6 +35,21 @@ fn redirect(image: &Image) {
             operand.redirect(register);
         }
     }
+}
+
+fn registers(image: &Image) {
+    listing::<AtLoad>(image, "ask").entry().call(arg::Thread, |thread| {
+        let (fs, gs, mxcsr) = (thread.fs_base(), thread.parameter(0), thread.mxcsr());
+        thread.set_segment_bases(fs, gs);
+        thread.set_mxcsr(mxcsr | 0xffff_6000);
+        let mask = thread.mask(3);
+        thread.set_mask(5, mask + 1);
+        let mut x87 = thread.x87();
+        // The top of the stack starts at byte 32, and this is its exponent.
+        let exponent = u16::from_le_bytes([x87[40], x87[41]]);
+        x87[40..42].copy_from_slice(&(exponent + 3).to_le_bytes());
+        thread.set_x87(&x87);
+    });
 }
 
 fn replace(image: &Image) {

@@ -145,7 +145,7 @@ impl Thread {
             command,
             program: file.as_raw_fd(),
             descriptors: self.process.descriptors.clone(),
-            limits: lock(&self.process.limits).clone(),
+            limits: lock(&self.process.limits).passed_on(),
             seccomp: self.seat.seccomp.policy().clone(),
             signal_mask: self.os.signals.mask,
             is_first: self.process.is_first,

@@ -6,6 +6,7 @@ use libc::*;
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
+use super::protections::granted;
 use super::{Call, Outcome};
 use crate::engine::regions::{FileId, Region};
 use crate::engine::{Space, SpaceGuard, Thread, engine, lock};
@@ -73,8 +74,9 @@ impl Thread {
             self.unload_images(&wanted);
         }
         let mut space = self.space_for(&wanted, has(MAP_FIXED | MAP_FIXED_NOREPLACE));
-        let mut region =
-            Region { shared: has(MAP_SHARED), ..Region::default() }.with_protection(protection);
+        let mut region = Region { shared: has(MAP_SHARED), ..Region::default() }
+            .with_protection(granted(protection));
+        self.check_execute_gain(region, region)?;
         self.check_limits(&space, region, length, if has(MAP_FIXED) { wanted } else { 0..0 })?;
         let start = call.make_now()?;
         if !has(MAP_ANONYMOUS) {
@@ -100,6 +102,10 @@ impl Thread {
         let [address, length, protection, ..] = call.arguments;
         let mut range = pages(address, length);
         let mut space = self.space_clear_of(&range);
+        let protection = granted(protection);
+        for (_, region) in space.regions.within(range.clone()) {
+            self.check_execute_gain(region, region.with_protection(protection))?;
+        }
         let becomes_data = |it: &Region| !it.is_data() && it.with_protection(protection).is_data();
         let added = space.regions.size(range.clone(), becomes_data);
         if added > 0 && lock(&self.process.limits).soft(Kind::Data) != UNLIMITED {
@@ -171,12 +177,14 @@ impl Thread {
         let size = status[std::mem::offset_of!(shmid_ds, shm_segsz) / 8];
         let region = Region {
             writable: flags & SHM_RDONLY as u64 == 0,
-            executable: flags & SHM_EXEC as u64 != 0,
+            executable: flags & SHM_EXEC as u64 != 0
+                || granted(PROT_READ as u64) != PROT_READ as u64,
             shared: true,
             file: Some((0, id)),
             ..Region::default()
         };
         let mut space = self.space_for(&pages(address, size), address != 0);
+        self.check_execute_gain(region, region)?;
         self.check_limits(&space, region, size, 0..0)?;
         let start = call.make_now()?;
         space.replace(pages(start, size), Some(region));

@@ -8,6 +8,7 @@ mod limits;
 mod memory;
 mod paths;
 mod process;
+mod protections;
 mod sandbox;
 mod signals;
 
@@ -152,6 +153,7 @@ impl Thread {
             SYS_madvise => self.madvise(call),
             SYS_shmat => self.shmat(call),
             SYS_shmdt => self.shmdt(call),
+            SYS_personality => self.personality(call),
             SYS_brk => Ok(self.brk(first)),
 
             SYS_rt_sigaction => self.sigaction(first as i32, second, third, fourth),

@@ -102,6 +102,7 @@ impl Thread {
             (PR_GET_SECCOMP, _) if self.seat.seccomp.is_enabled() => {
                 Ok(self.seat.seccomp.policy().mode())
             }
+            (PR_SET_MDWE | PR_GET_MDWE, _) => self.deny_write_execute(call),
             (PR_SET_SECCOMP, 1) => self.enter_strict_mode(),
             (PR_SET_SECCOMP, 2) => self.add_filter(third, 0),
             (PR_SET_SYSCALL_USER_DISPATCH, mode) => {
