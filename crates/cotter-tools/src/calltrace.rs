@@ -146,15 +146,15 @@ impl Observer for Printer<'_> {
     type Token = Token;
 
     fn enter(&mut self, caller: Option<Token>, arrival: Arrival) -> Token {
-        let Arrival { site, function, is_watched, is_call } = arrival;
-        let own = site.and_then(|site| self.tables.sites[site as usize]);
+        let function = arrival.function();
+        let own = arrival.site().and_then(|site| self.tables.sites[site as usize]);
         let return_address = own.or(caller.map(|it| it.return_address)).unwrap_or(0);
-        let is_shown = is_watched && !self.symbols.stubs.contains(&function);
+        let is_shown = arrival.is_watched() && !self.symbols.stubs.contains(&function);
         let token = Token { function, return_address, is_shown };
         if is_shown {
             self.print(token, true).expect("a vector takes any bytes");
             self.writer.depth += 1;
-            self.writer.progress.calls += u64::from(is_call);
+            self.writer.progress.calls += u64::from(arrival.is_call());
         }
         token
     }
@@ -258,7 +258,9 @@ impl Tool for CallTrace {
         let is_watching = self.flow.scope.apply(trace);
         let functions = lock(&self.flow.symbols).of_trace(trace, &self.flow.scope);
         for (instruction, known) in trace.instructions().zip(&functions) {
-            self.follow(instruction, known, is_watching && known.is_covered);
+            let is_watching = is_watching && known.is_covered;
+            self.tick(instruction, 0, [is_watching.into()]);
+            self.follow(instruction, known, is_watching);
         }
     }
 
@@ -266,7 +268,8 @@ impl Tool for CallTrace {
     fn thread_start(&self, thread: &mut Thread<Self>) {
         Self::name_thread(thread);
         let (state, clock) = (thread.state(), self.stream.with(|open| open.notes.clock));
-        (state.log.clocks, state.writer.progress.clock) = ([clock], clock);
+        state.log.advance(0, 0, clock);
+        state.writer.progress.clock = clock;
     }
 
     /// The call may block, and a reader should not have to wait for what led up to it.
@@ -289,7 +292,7 @@ impl Tool for CallTrace {
             self.stream.start_in_child();
             Self::name_thread(thread);
             let State { log, stack, writer } = thread.state();
-            writer.progress.clock = log.clocks[0];
+            writer.progress.clock = log.clock(0);
             self.print(writer, |printer| stack.enter_again(true, printer));
         }
     }

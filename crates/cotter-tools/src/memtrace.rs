@@ -5,11 +5,12 @@
 
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 use cotter::{
-    Buffer, ContextChange, Decoded, Exec, Fork, Image, Instruction, MemoryKind, Operand, Options,
-    Register, RegisterClass, Registers, Report, Thread, Tool, Trace,
+    ContextChange, Decoded, Exec, Exit, Fork, Image, Instruction, MemoryKind, Operand, Options,
+    Register, RegisterClass, Registers, Report, StoppedThread, SystemCall, Thread, Tool, Trace,
+    arg,
 };
 use cotter_profile::memtrace::{self, Record, Step, Use, add_to_set};
 use rustc_hash::FxHashMap;
@@ -20,7 +21,7 @@ use crate::scope::{Matched, Scope, ScopeOptions};
 use crate::stream::{Open, Saved, Stream};
 
 /// A chunk of this many fits in a second-level cache.
-const CHUNK_RECORDS: usize = 1 << 15;
+const CHUNK_RECORDS: usize = 1 << 14;
 /// ChampSim tells the kinds of branch apart by these, and by the stack pointer.
 const FLAGS: u8 = 25;
 const INSTRUCTION_POINTER: u8 = 26;
@@ -55,15 +56,27 @@ struct Written {
 }
 
 struct Output {
+    level: i32,
     stream: Stream<Written>,
     steps: Mutex<Steps>,
+}
+
+/// A thread's records that are not yet in the file.
+pub struct Chunk {
+    length: usize,
+    records: [Record; CHUNK_RECORDS],
+}
+
+impl Default for Chunk {
+    fn default() -> Self {
+        Self { length: 0, records: [Record::default(); CHUNK_RECORDS] }
+    }
 }
 
 /// Records each instruction and each access to memory.
 pub struct MemTrace {
     scope: Scope,
-    output: Arc<Output>,
-    buffer: Buffer<Record>,
+    output: Output,
     covered: Mutex<FxHashMap<usize, bool>>,
 }
 
@@ -73,6 +86,24 @@ fn image_chunk(image: &Image) -> io::Result<Vec<u8>> {
 }
 
 impl Output {
+    #[inline(always)]
+    fn push(&self, chunk: &mut Chunk, record: Record) {
+        let index = chunk.length % CHUNK_RECORDS;
+        chunk.records[index] = record;
+        chunk.length = index + 1;
+        if index + 1 == CHUNK_RECORDS {
+            self.overflow(chunk);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn overflow(&self, chunk: &mut Chunk) {
+        // The indirect call keeps the analysis compiler from following this path at each site.
+        let write: fn(&Self, usize, &mut Chunk) = std::hint::black_box(Self::write);
+        write(self, cotter::thread_id().expect("routines run on the program's threads"), chunk);
+    }
+
     /// Starts the program in the file, with the images so far, unless that has been done.
     fn introduce(open: &mut Open<Written>) -> usize {
         if open.notes.steps.is_none() {
@@ -82,11 +113,12 @@ impl Output {
         *open.notes.steps.get_or_insert(0)
     }
 
-    fn write(&self, thread: usize, records: &[Record], level: i32) {
-        if !self.stream.with(|open| open.is_wanted()) {
+    fn write(&self, thread: usize, chunk: &mut Chunk) {
+        let records = &chunk.records[..std::mem::take(&mut chunk.length)];
+        if records.is_empty() || !self.stream.with(|open| open.is_wanted()) {
             return;
         }
-        let chunk = memtrace::records_chunk(thread as u32, records, level);
+        let chunk = memtrace::records_chunk(thread as u32, records, self.level);
         self.stream.with(|open| {
             let (known, steps) = (Self::introduce(open), lock(&self.steps));
             if known < steps.all.len() {
@@ -149,16 +181,13 @@ impl MemTrace {
         MemTraceOptions { output, compression, scope }: MemTraceOptions,
         run: &Options,
     ) -> Self {
-        let output = Arc::new(Output {
+        let output = Output {
+            // zstd's fastest level stores its input as it is.
+            level: if compression == 0 { i32::MIN } else { compression },
             stream: Stream::new(Destination::new(output, run), memtrace::header),
             steps: Mutex::default(),
-        });
-        // zstd's fastest level stores its input as it is.
-        let (shared, level) =
-            (Arc::clone(&output), if compression == 0 { i32::MIN } else { compression });
-        let buffer =
-            Buffer::new(CHUNK_RECORDS, move |thread, records| shared.write(thread, records, level));
-        Self { scope: Scope::new(scope), output, buffer, covered: Mutex::default() }
+        };
+        Self { scope: Scope::new(scope), output, covered: Mutex::default() }
     }
 
     fn step(&self, instructions: &mut Vec<memtrace::Instruction>, access: Option<Use>) -> u32 {
@@ -173,16 +202,15 @@ impl MemTrace {
 
     /// `waiting` has the instructions that no record stands for yet.
     fn instrument(
-        &self,
+        &'static self,
         instruction: Instruction<Self>,
         waiting: &mut Vec<memtrace::Instruction>,
         is_last: bool,
     ) {
-        let buffer = self.buffer;
         let flush = |waiting: &mut Vec<_>| {
             if !waiting.is_empty() {
                 let record = Record { step: self.step(waiting, None), ..Record::default() };
-                instruction.before().call((), move |()| buffer.push(record));
+                instruction.before().call(arg::State, move |chunk| self.output.push(chunk, record));
             }
         };
         waiting.push(describe(&instruction));
@@ -194,8 +222,11 @@ impl MemTrace {
                 flush(waiting);
             }
             let step = self.step(waiting, Some(use_of(&operand)));
-            operand.each_access(move |(), access| {
-                buffer.push(Record { step, size: access.size as u32, address: access.address });
+            operand.each_access(move |chunk, access| {
+                self.output.push(
+                    chunk,
+                    Record { step, size: access.size as u32, address: access.address },
+                );
             });
         }
         // A division can fault with no access.
@@ -206,7 +237,7 @@ impl MemTrace {
 }
 
 impl Tool for MemTrace {
-    type State = ();
+    type State = Chunk;
     const SPANS_EXEC: bool = true;
     const PRINTS: bool = false;
 
@@ -215,9 +246,15 @@ impl Tool for MemTrace {
         self.output.stream.with(Output::introduce);
     }
 
+    /// Keeps a thread's records ahead of any image that the call loads in the place of another.
+    fn system_call_entry(&self, thread: &mut Thread<Self>, call: &mut SystemCall) {
+        if call.name() == Some("munmap") {
+            self.output.write(thread.id(), thread.state());
+        }
+    }
+
     fn image_loaded(&self, image: &Image) {
         if image.role() == cotter::ImageRole::Library {
-            self.buffer.flush();
             self.output.stream.with(|open| open.write(image_chunk(image)));
         }
     }
@@ -246,11 +283,14 @@ impl Tool for MemTrace {
         self.scope.context_changed(thread, change);
     }
 
-    fn fork(&self, _: &mut Thread<Self>, stage: Fork) {
-        match stage {
-            Fork::Before => self.buffer.flush(),
-            Fork::InChild => self.output.stream.start_in_child(),
-            Fork::InParent(_) => {}
+    fn thread_end(&self, thread: &mut StoppedThread, mut chunk: Chunk, _: Exit) {
+        self.output.write(thread.id(), &mut chunk);
+    }
+
+    fn fork(&self, thread: &mut Thread<Self>, stage: Fork) {
+        if stage == Fork::InChild {
+            thread.state().length = 0;
+            self.output.stream.start_in_child();
         }
     }
 

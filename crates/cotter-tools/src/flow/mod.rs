@@ -8,6 +8,8 @@ mod stack;
 mod symbols;
 
 use std::sync::Mutex;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU64, compiler_fence};
 
 use cotter::{
     ContextChange, Gpr, Instruction, Registers, Signal, Site, StoppedThread, Thread, Tool,
@@ -21,6 +23,9 @@ use crate::process::lock;
 use crate::scope::{Scope, ScopeOptions};
 
 const CAPACITY: usize = 1024;
+/// The spare room keeps the fields of an event out of one set of the host's cache.
+const ROOM: usize = CAPACITY + 24;
+const LANES: usize = 4;
 const SYSCALL: [u8; 2] = [0x0f, 0x05];
 const SIGTRAP: i32 = 5;
 const SIGBUS: i32 = 7;
@@ -49,12 +54,12 @@ pub mod kind {
 
 /// What is known of an event when its code is translated.
 #[derive(Clone, Copy, Default)]
-pub struct Tag(u64);
+pub struct Tag(pub u64);
 
 impl Tag {
-    /// What `site` stands for is up to the tool.
+    /// What `site` stands for is up to the tool. Memory runs out long before 2<sup>27</sup> functions.
+    #[inline(always)]
     pub fn new(kind: u8, is_watched: bool, function: u32, site: u32) -> Self {
-        assert!(function < 1 << 27, "too many functions have run");
         Self(
             u64::from(site) << 32
                 | u64::from(function << 5 | u32::from(is_watched) << 4)
@@ -62,18 +67,22 @@ impl Tag {
         )
     }
 
+    #[inline(always)]
     pub fn kind(self) -> u8 {
         self.0 as u8 & 15
     }
 
+    #[inline(always)]
     pub fn is_watched(self) -> bool {
         self.0 & 16 != 0
     }
 
+    #[inline(always)]
     pub fn function(self) -> u32 {
         self.0 as u32 >> 5
     }
 
+    #[inline(always)]
     pub fn site(self) -> u32 {
         (self.0 >> 32) as u32
     }
@@ -87,23 +96,49 @@ pub struct Event<const N: usize> {
     pub values: [u64; N],
 }
 
-/// The first of the `N` clocks counts instructions.
+/// The first of the `N` clocks counts instructions. An array for each field of the events lets
+/// one register index them all.
 pub struct Log<const N: usize> {
-    pub clocks: [u64; N],
+    /// A clock is the sum of its lanes. They are atomic only so that they are not read as a vector,
+    /// which would stall on the stores to its parts.
+    clocks: [[AtomicU64; LANES]; N],
     length: usize,
-    events: [Event<N>; CAPACITY],
+    tags: [Tag; ROOM],
+    words: [u64; ROOM],
+    values: [[u64; ROOM]; N],
 }
 
 impl<const N: usize> Default for Log<N> {
     fn default() -> Self {
-        let nothing = Event { tag: Tag::default(), word: 0, values: [0; N] };
-        Self { clocks: [0; N], length: 0, events: [nothing; CAPACITY] }
+        Self {
+            clocks: std::array::from_fn(|_| Default::default()),
+            length: 0,
+            tags: [Tag::default(); ROOM],
+            words: [0; ROOM],
+            values: [[0; ROOM]; N],
+        }
     }
 }
 
 impl<const N: usize> Log<N> {
-    pub fn take(&mut self) -> &[Event<N>] {
-        &self.events[..std::mem::take(&mut self.length)]
+    #[inline(always)]
+    pub fn clock(&self, clock: usize) -> u64 {
+        self.clocks[clock].iter().fold(0, |sum, lane| sum.wrapping_add(lane.load(Relaxed)))
+    }
+
+    #[inline(always)]
+    pub fn advance(&mut self, clock: usize, lane: usize, amount: u64) {
+        let lane = self.clocks[clock][lane % LANES].get_mut();
+        *lane = lane.wrapping_add(amount);
+    }
+
+    #[inline(always)]
+    pub fn take(&mut self) -> impl Iterator<Item = Event<N>> {
+        (0..std::mem::take(&mut self.length).min(CAPACITY)).map(|index| {
+            let mut values = [0; N];
+            (0..N).for_each(|value| values[value] = self.values[value][index]);
+            Event { tag: self.tags[index], word: self.words[index], values }
+        })
     }
 }
 
@@ -134,6 +169,11 @@ fn whereabouts(registers: &Registers) -> u64 {
     if cotter::read_value(before) == Ok(SYSCALL) { before } else { registers.rip() }
 }
 
+/// The lane for the first of a trace's ticks.
+pub fn first_lane(address: u64) -> usize {
+    (address ^ address >> 3 ^ address >> 6) as usize % LANES
+}
+
 /// A tool that follows its threads.
 pub trait Follower<const N: usize>: Tool {
     fn flow(&self) -> &Flow;
@@ -153,62 +193,82 @@ pub trait Follower<const N: usize>: Tool {
         std::hint::black_box(Self::drain as fn(&Self, &mut Self::State))(self, state);
     }
 
+    /// `fill` stores the event's values, given its position. The fences keep each value from being
+    /// loaded before the last has been stored, so that cached code borrows few registers.
     #[inline(always)]
-    fn push<const M: usize>(&self, state: &mut Self::State, tag: Tag, word: u64, values: [u64; M]) {
+    fn push(
+        &self,
+        state: &mut Self::State,
+        tag: &Tag,
+        word: u64,
+        fill: impl FnOnce(&mut Log<N>, usize),
+    ) {
         let log = Self::log(state);
-        let length = log.length;
-        let event = &mut log.events[length % CAPACITY];
-        (event.tag, event.word) = (tag, word);
-        *event.values.first_chunk_mut().expect("an event has room for each clock") = values;
-        log.length = length + 1;
-        if length == CAPACITY - 1 {
+        let index = log.length % CAPACITY;
+        log.words[index] = word;
+        compiler_fence(SeqCst);
+        log.tags[index] = *tag;
+        compiler_fence(SeqCst);
+        fill(log, index);
+        log.length = index + 1;
+        if index + 1 == CAPACITY {
             self.overflow(state);
         }
     }
 
     #[inline(always)]
-    fn push_transfer(&self, state: &mut Self::State, tag: Tag, sp: u64) {
-        let clocks = Self::log(state).clocks;
-        self.push(state, tag, sp, clocks);
+    fn push_value(&self, state: &mut Self::State, tag: &Tag, word: u64, value: u64) {
+        self.push(state, tag, word, |log, index| log.values[0][index] = value);
     }
 
-    /// Advances a clock each time that the instruction runs without a fault.
-    fn tick(instruction: Instruction<Self>, clock: usize, amount: u64) {
-        let site = match instruction {
-            it if it.is_conditional_jump() => it.before(),
-            it if it.falls_through() => it.after(),
-            it if it.has_taken_edge() => it.taken(),
-            it => it.before(),
-        };
-        site.call(arg::State, move |state| Self::log(state).clocks[clock] += amount);
+    #[inline(always)]
+    fn push_transfer(&self, state: &mut Self::State, tag: &Tag, sp: u64) {
+        self.push(state, tag, sp, |log, index| {
+            for clock in 0..N {
+                log.values[clock][index] = log.clock(clock);
+                compiler_fence(SeqCst);
+            }
+        });
     }
 
-    /// Takes back the tick of an instruction that has no point after it, such as `ud2`, if it faults.
-    fn untick_if_aborted(&self, thread: &mut Thread<Self>, signal: &Signal) {
-        let rip = thread.rip();
-        let is_ticked = lock(&self.flow().symbols).ticks_early.contains(&rip);
-        if is_ticked
-            && aborts_instruction(signal, rip)
-            && self.flow().scope.is_watching(ToolRegister::get)
-        {
-            Self::log(thread.state()).clocks[0] -= 1;
+    /// Advances the clocks each time that the instruction runs without a fault. Neighbouring ticks
+    /// of one lane are merged, and those of different lanes do not wait for each other.
+    fn tick(&self, instruction: Instruction<Self>, lane: usize, ticks: [u64; N]) {
+        let is_early = !instruction.falls_through() && !instruction.has_taken_edge();
+        if is_early {
+            lock(&self.flow().symbols).early_ticks.insert(instruction.address(), ticks.into());
+        }
+        for (clock, amount) in ticks.into_iter().enumerate().filter(|it| it.1 > 0) {
+            let site = match instruction {
+                it if is_early || it.is_conditional_jump() => it.before(),
+                it if it.falls_through() => it.after(),
+                it => it.taken(),
+            };
+            let lane = lane % LANES;
+            site.call(arg::State, move |state| Self::log(state).advance(clock, lane, amount));
         }
     }
 
-    /// Logs the instruction if it may leave its function, and counts it if the tool `is_watching`.
-    fn follow(&'static self, instruction: Instruction<Self>, known: &Known, is_watching: bool) {
-        let (address, end) = (instruction.address(), instruction.end());
-        if is_watching {
-            Self::tick(instruction, 0, 1);
-            if !instruction.falls_through() && !instruction.has_taken_edge() {
-                lock(&self.flow().symbols).ticks_early.insert(address);
+    /// Takes back the ticks that were made before an instruction, if it faults.
+    fn untick_if_aborted(&self, thread: &mut Thread<Self>, signal: &Signal) {
+        let (rip, Flow { scope, symbols }) = (thread.rip(), self.flow());
+        if aborts_instruction(signal, rip) && scope.is_watching(ToolRegister::get) {
+            for (clock, amount) in
+                lock(symbols).early_ticks.get(&rip).into_iter().flatten().enumerate()
+            {
+                Self::log(thread.state()).advance(clock, 0, amount.wrapping_neg());
             }
         }
+    }
+
+    /// Logs the instruction if it may leave its function.
+    fn follow(&'static self, instruction: Instruction<Self>, known: &Known, is_watching: bool) {
+        let (address, end) = (instruction.address(), instruction.end());
         let insert = |site: Site<Self>, kind| {
             let number = self.site(known, address, instruction.is_call().then_some(end));
             let tag = Tag::new(kind, is_watching, known.function, number);
             site.call((arg::State, Gpr::Rsp), move |(state, sp)| {
-                self.push_transfer(state, tag, sp)
+                self.push_transfer(state, &tag, sp)
             });
         };
         let direct = |target| {
@@ -250,7 +310,7 @@ pub trait Follower<const N: usize>: Tool {
         let known = lock(&self.flow().symbols).at(address, &self.flow().scope);
         let site = self.site(&known, address, Some(address));
         let tag = Tag::new(kind, is_watching && known.is_covered, known.function, site);
-        self.push_transfer(state, tag, sp);
+        self.push_transfer(state, &tag, sp);
     }
 
     /// A handler appears as called by the code that it returns to, as in a debugger's backtrace.

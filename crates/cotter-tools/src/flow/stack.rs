@@ -15,15 +15,47 @@ const CANDIDATES: usize = 16;
 /// The address of a thread's first frame, which never ends.
 const HIGHEST: u64 = u64::MAX >> 1;
 
-/// How a thread comes to be in a function.
+/// How a thread comes to be in a function. It is one word, since frames are copied often.
 #[derive(Clone, Copy)]
-pub struct Arrival {
+pub struct Arrival(Tag);
+
+impl Arrival {
+    const NO_SITE: u32 = u32::MAX;
+
+    #[inline(always)]
+    fn new(site: u32, function: u32, is_call: bool, is_watched: bool) -> Self {
+        Self(Tag::new(is_call.into(), is_watched, function, site))
+    }
+
+    fn with_site(self, site: Option<u32>) -> Self {
+        Self::new(site.unwrap_or(Self::NO_SITE), self.function(), self.is_call(), self.is_watched())
+    }
+
+    fn with_call(self, is_call: bool) -> Self {
+        Self::new(self.0.site(), self.function(), is_call, self.is_watched())
+    }
+
     /// Where it came from. There is none for the first function of a stack.
-    pub site: Option<u32>,
-    pub function: u32,
+    #[inline(always)]
+    pub fn site(self) -> Option<u32> {
+        Some(self.0.site()).filter(|&site| site != Self::NO_SITE)
+    }
+
+    #[inline(always)]
+    pub fn function(self) -> u32 {
+        self.0.function()
+    }
+
     /// Not if it has jumped to the middle, or is only coming back to this stack.
-    pub is_call: bool,
-    pub is_watched: bool,
+    #[inline(always)]
+    pub fn is_call(self) -> bool {
+        self.0.kind() != 0
+    }
+
+    #[inline(always)]
+    pub fn is_watched(self) -> bool {
+        self.0.is_watched()
+    }
 }
 
 /// What is told of each frame.
@@ -63,7 +95,7 @@ fn depth_of<T>(frames: &[Frame<T>], function: u32, sp: u64) -> Option<usize> {
     (1..=frames.len()).rev().find(|&depth| {
         let frame = &frames[depth - 1];
         let is_over = |inner: &Frame<T>| inner.sp < sp || inner.sp == frame.sp || inner.is_signal;
-        frame.arrival.function == function
+        frame.arrival.function() == function
             && frame.sp >= sp
             && frames.get(depth).is_none_or(is_over)
     })
@@ -76,12 +108,7 @@ impl<T: Copy> Stack<T> {
     pub fn settle(&mut self, here: Tag, observer: &mut impl Observer<Token = T>) -> T {
         let (from, sp) = self.pending;
         self.pending.0 = Tag::default();
-        let arrival = Arrival {
-            site: Some(from.site()),
-            function: here.function(),
-            is_call: true,
-            is_watched: here.is_watched(),
-        };
+        let arrival = Arrival::new(from.site(), here.function(), true, here.is_watched());
         match (from.kind(), &self.frames[..]) {
             (kind::CALL, [.., top]) if sp.wrapping_sub(top.sp) >= NEAR => {
                 self.push(sp, arrival, observer)
@@ -89,9 +116,23 @@ impl<T: Copy> Stack<T> {
             (kind::RETURN, [.., caller, top])
                 if top.sp + 8 == sp
                     && caller.sp != top.sp
-                    && caller.arrival.function == here.function() =>
+                    && caller.arrival.function() == here.function() =>
             {
                 self.pop(observer);
+            }
+            (kind::RETURN, [.., caller, jumper, top])
+                if top.sp + 8 == sp
+                    && jumper.sp == top.sp
+                    && caller.sp != top.sp
+                    && caller.arrival.function() == here.function() =>
+            {
+                self.pop(observer);
+                self.pop(observer);
+            }
+            (kind::TAIL_CALL, [.., caller, top])
+                if caller.sp != top.sp && top.arrival.function() != here.function() =>
+            {
+                self.push(top.sp, arrival, observer)
             }
             (kind::STAY, _) => {}
             (kind, _) => self.transfer(kind, sp, arrival, observer),
@@ -141,28 +182,23 @@ impl<T: Copy> Stack<T> {
             kind::CALL => {
                 // Their return addresses have been dropped or overwritten.
                 let depth = self.depth_without(|frame| sp.wrapping_sub(frame.sp) < NEAR);
-                let site = self.unwind(depth.max(1), observer).and_then(|it| it.site);
-                self.push(sp, Arrival { site: site.or(arrival.site), ..arrival }, observer);
+                let site = self.unwind(depth.max(1), observer).and_then(Arrival::site);
+                self.push(sp, arrival.with_site(site.or(arrival.site())), observer);
             }
             kind::RETURN if top.sp + 8 == sp => {
                 let left = self.unwind(self.depth_without(|frame| frame.sp == top.sp), observer);
-                if self.frames.last().is_none_or(|it| it.arrival.function != arrival.function) {
-                    self.jump(
-                        sp,
-                        Arrival { site: left.and_then(|it| it.site), ..arrival },
-                        true,
-                        observer,
-                    );
+                if self.frames.last().is_none_or(|it| it.arrival.function() != arrival.function()) {
+                    self.jump(sp, arrival.with_site(left.and_then(Arrival::site)), true, observer);
                 }
             }
             kind::TAIL_CALL | kind::JUMP => {
-                self.chain(Arrival { is_call: kind == kind::TAIL_CALL, ..arrival }, observer);
+                self.chain(arrival.with_call(kind == kind::TAIL_CALL), observer);
             }
             // A PLT entry that is not yet bound jumps to its own second half.
-            kind::FORWARD if top.arrival.function == arrival.function => {}
+            kind::FORWARD if top.arrival.function() == arrival.function() => {}
             kind::FORWARD => {
                 self.pop(observer);
-                let arrival = Arrival { site: top.arrival.site, ..arrival };
+                let arrival = arrival.with_site(top.arrival.site());
                 match self.frames.last().is_some_and(|it| it.sp == top.sp) {
                     true => self.chain(arrival, observer),
                     false => self.push(top.sp, arrival, observer),
@@ -176,7 +212,7 @@ impl<T: Copy> Stack<T> {
                 let depth = self.frames.iter().rposition(|frame| frame.is_signal);
                 self.unwind(depth.unwrap_or(self.frames.len()), observer);
                 // Unless the handler has edited the context, the thread is where it was.
-                if self.frames.last().is_none_or(|it| it.arrival.function != arrival.function) {
+                if self.frames.last().is_none_or(|it| it.arrival.function() != arrival.function()) {
                     self.jump(sp, arrival, false, observer);
                 }
             }
@@ -190,8 +226,8 @@ impl<T: Copy> Stack<T> {
         let sp = self.frames.last().expect("the caller has checked").sp;
         let start = self.depth_without(|frame| frame.sp == sp);
         let earlier =
-            self.frames[start..].iter().position(|it| it.arrival.function == arrival.function);
-        if arrival.is_call || earlier.is_none() {
+            self.frames[start..].iter().position(|it| it.arrival.function() == arrival.function());
+        if arrival.is_call() || earlier.is_none() {
             self.push(sp, arrival, observer);
         }
         if let Some(index) = earlier {
@@ -207,14 +243,14 @@ impl<T: Copy> Stack<T> {
         may_nest: bool,
         observer: &mut impl Observer<Token = T>,
     ) {
-        let top = self.frames.last().map(|top| (top.sp, top.arrival.function));
+        let top = self.frames.last().map(|top| (top.sp, top.arrival.function()));
         match top {
-            Some((_, function)) if function == arrival.function && may_nest => return,
+            Some((_, function)) if function == arrival.function() && may_nest => return,
             Some((top, _)) if top == sp => return self.chain(arrival, observer),
             _ => {}
         }
-        let arrival = Arrival { is_call: false, ..arrival };
-        let fits = |frames: &[Frame<T>]| depth_of(frames, arrival.function, sp);
+        let arrival = arrival.with_call(false);
+        let fits = |frames: &[Frame<T>]| depth_of(frames, arrival.function(), sp);
         let mut parked = self.parked.range(..=sp).rev().take(CANDIDATES);
         let parked = parked.find_map(|(&key, frames)| Some((key, fits(frames)?)));
         let level = self.depth_without(|frame| frame.sp < sp);
@@ -225,11 +261,11 @@ impl<T: Copy> Stack<T> {
                 frames.truncate(depth);
                 self.park(observer);
                 self.frames = frames;
-                self.enter_again(arrival.is_watched, observer);
+                self.enter_again(arrival.is_watched(), observer);
             }
             _ if may_nest && level > 0 && self.frames[level - 1].sp - sp < NEAR => {
-                let site = self.unwind(level, observer).map_or(arrival.site, |it| it.site);
-                self.chain(Arrival { site, ..arrival }, observer);
+                let site = self.unwind(level, observer).map_or(arrival.site(), Arrival::site);
+                self.chain(arrival.with_site(site), observer);
             }
             _ => self.switch(sp, arrival, observer),
         }
@@ -237,7 +273,7 @@ impl<T: Copy> Stack<T> {
 
     fn switch(&mut self, sp: u64, arrival: Arrival, observer: &mut impl Observer<Token = T>) {
         self.park(observer);
-        self.push(sp, Arrival { site: None, is_call: true, ..arrival }, observer);
+        self.push(sp, arrival.with_site(None).with_call(true), observer);
     }
 
     fn park(&mut self, observer: &mut impl Observer<Token = T>) {
@@ -252,9 +288,11 @@ impl<T: Copy> Stack<T> {
     pub fn enter_again(&mut self, is_watching: bool, observer: &mut impl Observer<Token = T>) {
         let mut caller = None;
         for frame in &mut self.frames {
-            let is_watched = frame.arrival.is_watched && is_watching;
-            frame.token =
-                observer.enter(caller, Arrival { is_call: false, is_watched, ..frame.arrival });
+            let is_watched = frame.arrival.is_watched() && is_watching;
+            frame.token = observer.enter(
+                caller,
+                Arrival::new(frame.arrival.0.site(), frame.arrival.function(), false, is_watched),
+            );
             caller = Some(frame.token);
         }
     }

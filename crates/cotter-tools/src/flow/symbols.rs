@@ -40,8 +40,8 @@ pub struct Symbols {
     pub stubs: FxHashSet<u32>,
     /// Where each function was last seen to start.
     pub starts: FxHashMap<u32, u64>,
-    /// The instructions whose clock ticks before they run.
-    pub ticks_early: FxHashSet<u64>,
+    /// The ticks that are made before an instruction that may fault.
+    pub early_ticks: FxHashMap<u64, Vec<u64>>,
     /// By an image's id: its number, and whether it is covered.
     images: FxHashMap<usize, (u32, bool)>,
     functions: FxHashMap<(usize, u64), u32>,

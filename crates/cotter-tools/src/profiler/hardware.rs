@@ -4,11 +4,12 @@ use std::fmt;
 use std::str::FromStr;
 
 const MOST_LINES: u64 = 1 << 27;
+const SLOTS: usize = 1 << 12;
 
 /// The size, ways and line size of a cache.
 #[derive(Clone, Copy, Debug)]
 pub struct Shape {
-    pub sets: u64,
+    sets: u64,
     ways: u64,
     pub line_bits: u32,
 }
@@ -30,8 +31,8 @@ impl FromStr for Shape {
             return Err("expected SIZE,WAYS,LINE, such as 32K,8,64");
         };
         let sets = size / line / ways;
-        if !line.is_power_of_two() || line < 16 {
-            Err("the line size must be a power of two, from 16 up")
+        if !line.is_power_of_two() || !(16..=4096).contains(&line) {
+            Err("the line size must be a power of two, from 16 to 4096")
         } else if !sets.is_power_of_two() || sets * ways * line != size {
             Err("the number of sets, SIZE / WAYS / LINE, must be a power of two")
         } else if size / line > MOST_LINES {
@@ -39,6 +40,20 @@ impl FromStr for Shape {
         } else {
             Ok(Self { sets, ways, line_bits: line.ilog2() })
         }
+    }
+}
+
+impl Shape {
+    /// Parses the shape of a [`FirstLevel`].
+    pub fn first_level(text: &str) -> Result<Self, &'static str> {
+        let fits = |it: &Self| it.sets * it.ways <= SLOTS as u64;
+        Some(text.parse()?).filter(fits).ok_or("a first-level cache can have at most 4,096 lines")
+    }
+
+    /// The first and the last line of an access.
+    #[inline(always)]
+    fn lines(self, address: u64, size: u64) -> (u64, u64) {
+        (address >> self.line_bits, address.wrapping_add(size - 1) >> self.line_bits)
     }
 }
 
@@ -77,10 +92,70 @@ impl Cache {
     /// An access is one miss, however many of its lines are absent.
     #[inline(always)]
     pub fn misses(&mut self, address: u64, size: u64) -> bool {
-        let [first, last] =
-            [address, address.wrapping_add(size - 1)].map(|it| it >> self.shape.line_bits);
+        let (first, last) = self.shape.lines(address, size);
         (first + 1..last + 1)
             .fold(self.misses_line(first), |any, line| self.misses_line(line) | any)
+    }
+}
+
+/// The same model, in a form for cached code: a hit searches nothing and reorders nothing, but
+/// follows a hint and stores the time.
+pub struct FirstLevel {
+    /// By the low bits of a line, the slot that such a line was last found in.
+    hints: [u16; SLOTS],
+    /// The first address of each slot's line.
+    lines: [u64; SLOTS],
+    times: [u64; SLOTS],
+}
+
+impl Default for FirstLevel {
+    fn default() -> Self {
+        Self { hints: [0; SLOTS], lines: [0; SLOTS], times: [0; SLOTS] }
+    }
+}
+
+impl FirstLevel {
+    /// Plays an access if it is a plain hit. If not, [`Self::misses`] must.
+    #[inline(always)]
+    pub fn hits_at_once(
+        &mut self,
+        line_bits: u32,
+        address: u64,
+        size: u64,
+        time: impl FnOnce() -> u64,
+    ) -> bool {
+        let slot = usize::from(self.hints[(address >> line_bits) as usize % SLOTS]) % SLOTS;
+        let is_hit = address.wrapping_sub(self.lines[slot]) <= (1 << line_bits) - size;
+        if is_hit {
+            self.times[slot] = time();
+        }
+        is_hit
+    }
+
+    /// Plays an access that is no larger than a line, at this time and the next.
+    #[inline(always)]
+    pub fn misses(&mut self, shape: &Shape, address: u64, size: u64, time: u64) -> bool {
+        let (first, last) = shape.lines(address, size);
+        let (mut line, mut is_miss) = (first, false);
+        loop {
+            let start = line << shape.line_bits;
+            let mut slot = ((line & (shape.sets - 1)) * shape.ways) as usize;
+            let (end, mut oldest) = (slot + shape.ways as usize, slot);
+            while slot != end && self.lines[slot % SLOTS] != start {
+                let is_older = self.times[slot % SLOTS] < self.times[oldest % SLOTS];
+                oldest = std::hint::select_unpredictable(is_older, slot, oldest);
+                slot += 1;
+            }
+            is_miss |= slot == end;
+            let slot = if slot == end { oldest } else { slot } % SLOTS;
+            self.lines[slot] = start;
+            self.times[slot] = time + u64::from(line != first);
+            self.hints[line as usize % SLOTS] = slot as u16;
+            if line == last {
+                return is_miss;
+            }
+            line = last;
+        }
     }
 }
 
@@ -132,6 +207,23 @@ mod tests {
         let misses =
             [(124, 8), (64, 1), (128, 1)].map(|(address, size)| cache.misses(address, size));
         assert_eq!(misses, [true, false, false]);
+    }
+
+    #[test]
+    fn both_forms_of_cache_agree() {
+        for shape in ["32K,8,64", "48K,12,64", "256,1,32", "512,8,64", "256K,2,64"] {
+            let shape = Shape::first_level(shape).unwrap();
+            let (mut plain, mut hinted) = (Cache::new(shape), Box::<FirstLevel>::default());
+            let mut seed = 1u64;
+            for time in (1..100_000).map(|turn| 2 * turn) {
+                seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1);
+                let (address, size) =
+                    (4096 + (seed >> 44 >> (seed >> 20 & 15)), 1 << (seed >> 24 & 3));
+                let is_miss = !hinted.hits_at_once(shape.line_bits, address, size, || time)
+                    && hinted.misses(&shape, address, size, time);
+                assert_eq!(is_miss, plain.misses(address, size), "{shape} at {time}");
+            }
+        }
     }
 
     #[test]

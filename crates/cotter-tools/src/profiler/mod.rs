@@ -18,12 +18,13 @@ use cotter_profile::report::View;
 use cotter_profile::{Builder, DEFAULT_MAX_CONTEXTS, Place, Profile};
 use rustc_hash::FxHashMap;
 
+use hardware::Predictor;
 pub use simulation::CacheOptions;
-use simulation::{CLOCKS, Core, Filters, Simulation};
+use simulation::{CLOCKS, Core, Progress, Simulation};
 use tree::{Token, Tree};
 
 use crate::destination::{Destination, Plan, write_whole};
-use crate::flow::{Flow, Follower, Known, Log, Stack, Tag, kind};
+use crate::flow::{Flow, Follower, Known, Log, Stack, Tag, first_lane, kind};
 use crate::process::{PerProcess, lock, pack, unpack};
 use crate::scope::{Matched, ScopeOptions};
 
@@ -62,7 +63,7 @@ type Extra<const N: usize> = fn(
     &'static Profiler<N>,
     Instruction<Profiler<N>>,
     &dyn Fn(u8) -> Tag,
-    &mut Option<u64>,
+    &mut Progress,
 ) -> [u64; N];
 
 /// Counts events by line and by calling context. `N` of them can be counted without a simulation.
@@ -82,7 +83,7 @@ pub struct Profiler<const N: usize> {
 #[derive(Default)]
 pub struct State<const N: usize> {
     log: Log<N>,
-    filters: Filters,
+    core: Core,
     replay: Option<Box<Replay<N>>>,
 }
 
@@ -91,7 +92,7 @@ struct Replay<const N: usize> {
     tree: Tree,
     /// The clocks at the latest transfer.
     clocks: [u64; N],
-    core: Option<Core>,
+    predictor: Option<Predictor>,
     /// What the simulation has counted, for each site in turn.
     simulated: Vec<u64>,
 }
@@ -106,9 +107,9 @@ impl Profiler<1> {
 impl Profiler<CLOCKS> {
     /// One that simulates caches too.
     pub fn with_caches(options: ProfileOptions, caches: CacheOptions, run: &Options) -> Self {
-        let extra: Extra<CLOCKS> = |tool, instruction, tag, fetched| {
+        let extra: Extra<CLOCKS> = |tool, instruction, tag, progress| {
             let (simulation, _) = tool.simulation.as_ref().expect("it was made with one");
-            simulation.instrument(tool, instruction, tag, fetched)
+            simulation.instrument(tool, instruction, tag, progress)
         };
         Self::with(options, run, Some((Simulation::new(caches), extra)))
     }
@@ -198,11 +199,11 @@ impl<const N: usize> Follower<N> for Profiler<N> {
         let width = self.events().len();
         let replay = state.replay.get_or_insert_with(|| {
             let (stack, simulated) = Default::default();
-            let core = self.simulation().map(Simulation::new_core);
-            Box::new(Replay { stack, tree: Tree::new(width), clocks: [0; N], core, simulated })
+            let predictor = self.simulation().map(|_| Predictor::new());
+            Box::new(Replay { stack, tree: Tree::new(width), clocks: [0; N], predictor, simulated })
         });
-        let Replay { stack, tree, clocks, core, simulated } = &mut **replay;
-        let mut hardware = core.as_mut().zip(self.simulation().map(|it| lock(&it.last_level)));
+        let Replay { stack, tree, clocks, predictor, simulated } = &mut **replay;
+        let mut hardware = predictor.as_mut().zip(self.simulation().map(|it| lock(&it.last_level)));
         for event in state.log.take() {
             let context = stack.settle(event.tag, tree);
             if N == 1 || event.tag.kind() < kind::OWN {
@@ -211,8 +212,8 @@ impl<const N: usize> Follower<N> for Profiler<N> {
                     *cost += event.values[clock] - before[clock];
                 }
                 stack.start_transfer(event.tag, event.word);
-            } else if let Some((core, last_level)) = &mut hardware {
-                core.play(event, last_level, |counted| {
+            } else if let Some((predictor, last_level)) = &mut hardware {
+                simulation::play(&event, predictor, last_level, |counted| {
                     let row = event.tag.site() as usize * width;
                     if row >= simulated.len() {
                         simulated.resize(row + width, 0);
@@ -257,21 +258,29 @@ impl<const N: usize> Tool for Profiler<N> {
         }
         let is_watching = self.flow.scope.apply(trace);
         let functions = lock(&self.flow.symbols).of_trace(trace, &self.flow.scope);
-        let mut fetched = None;
+        let (mut progress, mut lane) = (Progress::default(), first_lane(trace.address()));
         for (instruction, known) in trace.instructions().zip(&functions) {
             let is_watching = is_watching && known.is_covered;
             if is_watching {
                 let site = self.site(known, instruction.address(), None);
                 let tag = |kind| Tag::new(kind, true, known.function, site);
-                let extra =
-                    self.simulation.as_ref().map(|it| it.1(self, instruction, &tag, &mut fetched));
-                let counters = &lock(&self.places).rows[site as usize].1;
-                instruction.add(&counters[0], 1);
-                for (clock, ticks) in extra.into_iter().flatten().enumerate().filter(|it| it.1 > 0)
-                {
-                    instruction.add(&counters[clock], ticks);
-                    Self::tick(instruction, clock, ticks);
-                }
+                let mut ticks = self
+                    .simulation
+                    .as_ref()
+                    .map_or([0; N], |it| it.1(self, instruction, &tag, &mut progress));
+                // The ticks so far are made before the instruction's accesses are looked at.
+                lane += usize::from(ticks != [0; N]);
+                ticks[0] = 1;
+                let places = lock(&self.places);
+                let counters = &places.rows[site as usize].1;
+                counters
+                    .iter()
+                    .zip(ticks)
+                    .filter(|it| it.1 > 0)
+                    .for_each(|(it, ticks)| instruction.add(it, ticks));
+                drop(places);
+                self.tick(instruction, lane, ticks);
+                lane += usize::from(instruction.is_branch());
             }
             self.follow(instruction, known, is_watching);
         }

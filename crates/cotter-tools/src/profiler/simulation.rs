@@ -1,13 +1,13 @@
 //! What `cotter cachesim` adds to a profile.
 //!
-//! Most accesses go to the line that their set used last, which changes nothing in the cache.
-//! Cached code filters those out, and logs the rest for the models.
+//! Cached code plays the first-level caches itself, and logs their misses for the last level.
 
 use std::sync::Mutex;
 
-use cotter::{Instruction, MemoryKind, arg};
+use cotter::arg::{self, Argument};
+use cotter::{Instruction, MemoryKind, Site};
 
-use super::hardware::{Cache, Predictor, Shape};
+use super::hardware::{Cache, FirstLevel, Predictor, Shape};
 use super::{Profiler, State};
 use crate::flow::{Event, Follower, Tag, kind};
 
@@ -36,27 +36,29 @@ const EVENTS: [&str; 13] = [
     "indirect_mispredictions",
 ];
 
-/// For these, the word is the address and the first value the size.
+/// Misses in the first level. The word is the address and the first value the size.
 const FETCH: u8 = kind::OWN;
 const READ: u8 = kind::OWN + 1;
 const WRITE: u8 = kind::OWN + 2;
-/// The same, for accesses whose number is not known beforehand, and which no clock counts.
-const UNCOUNTED_READ: u8 = kind::OWN + 3;
-const UNCOUNTED_WRITE: u8 = kind::OWN + 4;
+/// Accesses whose number is not known beforehand, which no clock counts.
+const COUNT_READ: u8 = kind::OWN + 3;
+const COUNT_WRITE: u8 = kind::OWN + 4;
 /// For these, the word is the branch's address and the first value its outcome.
 const CONDITIONAL: u8 = kind::OWN + 5;
 const INDIRECT: u8 = kind::OWN + 6;
 
-const FILTER_SIZE: usize = 256;
+/// Each trace takes this much time, which is more than its accesses need.
+const TRACE_TIME: u64 = 1 << 12;
+const USUAL_LINE_BITS: u32 = 6;
 
 /// The machine to simulate.
 #[derive(Clone, Debug, clap::Args)]
 pub struct CacheOptions {
     /// Each thread's instruction cache
-    #[arg(long, value_name = "SIZE,WAYS,LINE", default_value = "32K,8,64")]
+    #[arg(long, value_name = "SIZE,WAYS,LINE", default_value = "32K,8,64", value_parser = Shape::first_level)]
     i1: Shape,
     /// Each thread's data cache
-    #[arg(long, value_name = "SIZE,WAYS,LINE", default_value = "32K,8,64")]
+    #[arg(long, value_name = "SIZE,WAYS,LINE", default_value = "32K,8,64", value_parser = Shape::first_level)]
     d1: Shape,
     /// The last-level cache, which the threads share
     #[arg(long, value_name = "SIZE,WAYS,LINE", default_value = "8M,16,64")]
@@ -66,19 +68,20 @@ pub struct CacheOptions {
     branches: bool,
 }
 
-/// For the instruction cache and the data cache, the latest line in each class of sets.
-pub struct Filters([[u64; FILTER_SIZE]; 2]);
-
-impl Default for Filters {
-    fn default() -> Self {
-        Self([[0; FILTER_SIZE]; 2])
-    }
+/// What each thread has for itself.
+#[derive(Default)]
+pub struct Core {
+    /// When the current trace began. Each of its accesses comes a fixed time later.
+    time: u64,
+    /// For instructions, and for data.
+    caches: [FirstLevel; 2],
 }
 
-/// What each thread has for itself.
-pub struct Core {
-    first_level: [Cache; 2],
-    predictor: Predictor,
+/// How far the instrumentation of a trace has come.
+#[derive(Default)]
+pub struct Progress {
+    fetched_line: Option<u64>,
+    time: u32,
 }
 
 pub struct Simulation {
@@ -86,36 +89,72 @@ pub struct Simulation {
     pub last_level: Mutex<Cache>,
 }
 
-/// The constants of one access that cached code filters.
+/// One of the first-level caches.
 #[derive(Clone, Copy)]
-struct Probe {
+struct Port<const CACHE: usize> {
     tool: &'static Simulator,
-    tag: Tag,
-    size: u64,
-    line_bits: u32,
-    mask: u8,
+    shape: Shape,
 }
 
-impl Probe {
+/// What is known of an access when its code is translated.
+#[derive(Clone, Copy)]
+struct Probe {
+    tag: Tag,
+    size: u32,
+    time: u32,
+}
+
+impl<const CACHE: usize> Port<CACHE> {
     #[inline(always)]
-    fn log(self, state: &mut State<CLOCKS>, cache: usize, address: u64) {
-        let filter = &mut state.filters.0[cache];
-        let last = address.wrapping_add(self.size - 1) >> self.line_bits;
-        for line in [address >> self.line_bits, last] {
-            filter[usize::from(line as u8 & self.mask)] = line;
+    fn access(&self, state: &mut State<CLOCKS>, Probe { tag, size, time }: Probe, address: u64) {
+        let Core { time: start, caches } = &mut state.core;
+        if caches[CACHE].misses(&self.shape, address, size.into(), *start + u64::from(time)) {
+            self.tool.push_value(state, &tag, address, size.into());
         }
-        self.tool.push(state, self.tag, address, [self.size]);
     }
 
-    /// An access across two lines never matches, since its last line is not of its first's class.
-    #[inline(always)]
-    fn filter(self, state: &mut State<CLOCKS>, cache: usize, address: u64) {
-        let latest =
-            state.filters.0[cache][usize::from((address >> self.line_bits) as u8 & self.mask)];
-        if latest != address.wrapping_add(self.size - 1) >> self.line_bits || self.mask == 0 {
-            std::hint::cold_path();
-            self.log(state, cache, address);
-        }
+    /// The probe goes in arguments, so that all sites share one copy of the routine.
+    fn insert<A: for<'a> Argument<Simulator, Value<'a> = u64>>(
+        self,
+        site: Site<Simulator>,
+        probe: Probe,
+        address: A,
+    ) {
+        let packed = u64::from(probe.time) << 32 | u64::from(probe.size);
+        site.call(
+            (arg::State, address, probe.tag.0, packed),
+            move |(state, address, tag, packed)| {
+                self.access(
+                    state,
+                    Probe { tag: Tag(tag), size: packed as u32, time: (packed >> 32) as u32 },
+                    address,
+                )
+            },
+        );
+    }
+
+    /// The condition is all that runs for most accesses. It is shortest with the usual line size
+    /// in its instructions.
+    fn insert_with_shortcut<A: for<'a> Argument<Simulator, Value<'a> = u64>>(
+        self,
+        site: Site<Simulator>,
+        probe: Probe,
+        address: A,
+    ) {
+        let (size, time, line_bits) =
+            (u64::from(probe.size), u64::from(probe.time), self.shape.line_bits);
+        let arguments = (arg::State, address);
+        let site = match line_bits {
+            USUAL_LINE_BITS => site.when(arguments, move |(state, address)| {
+                let Core { time: start, caches } = &mut state.core;
+                !caches[CACHE].hits_at_once(USUAL_LINE_BITS, address, size, || *start + time)
+            }),
+            _ => site.when(arguments, move |(state, address)| {
+                let Core { time: start, caches } = &mut state.core;
+                !caches[CACHE].hits_at_once(line_bits, address, size, || *start + time)
+            }),
+        };
+        self.insert(site, probe, address);
     }
 }
 
@@ -133,57 +172,71 @@ impl Simulation {
         format!("--i1 {i1} --d1 {d1} --ll {ll}")
     }
 
-    pub fn new_core(&self) -> Core {
-        Core {
-            first_level: [self.options.i1, self.options.d1].map(Cache::new),
-            predictor: Predictor::new(),
-        }
-    }
-
-    /// `fetched` is the line that the trace has fetched last. Returns the clocks that tick, and by how much.
+    /// Returns the ticks of the clocks for reads and writes.
     pub fn instrument(
         &self,
         tool: &'static Simulator,
         instruction: Instruction<Simulator>,
         tag: impl Fn(u8) -> Tag,
-        fetched: &mut Option<u64>,
+        progress: &mut Progress,
     ) -> [u64; CLOCKS] {
         let CacheOptions { i1, d1, branches, .. } = self.options;
+        if progress.time == 0 {
+            instruction.before().call(arg::State, |state| {
+                state.core.time = state.core.time.wrapping_add(TRACE_TIME)
+            });
+        }
         // Only the start of a larger access is simulated, as in cachegrind.
-        let probe = |Shape { sets, line_bits, .. }, kind, size: u64| {
-            let mask = (sets.min(FILTER_SIZE as u64) - 1) as u8;
-            Probe { tool, tag: tag(kind), size: size.clamp(1, 1 << line_bits), line_bits, mask }
+        let mut probe = |shape: Shape, kind, size: u64| {
+            progress.time += 2;
+            Probe {
+                tag: tag(kind),
+                size: size.clamp(1, 1 << shape.line_bits) as u32,
+                time: progress.time,
+            }
         };
         let (address, end) = (instruction.address(), instruction.end());
         let last = (end - 1) >> i1.line_bits;
-        let start = match fetched.replace(last) {
+        let start = match progress.fetched_line.replace(last) {
             Some(line) if line == last => None,
             Some(line) if line == address >> i1.line_bits => Some(last << i1.line_bits),
             _ => Some(address),
         };
         if let Some(start) = start {
-            let probe = probe(i1, FETCH, end - start);
-            instruction.before().call(arg::State, move |state| probe.filter(state, 0, start));
+            let port = Port::<0> { tool, shape: i1 };
+            port.insert_with_shortcut(instruction.before(), probe(i1, FETCH, end - start), start);
         }
 
-        let mut ticks = [0; CLOCKS];
+        let (mut ticks, port) = ([0; CLOCKS], Port::<1> { tool, shape: d1 });
         for operand in instruction.memory().filter(|it| it.kind() != MemoryKind::Hint) {
             // The write of a read-modify-write cannot miss, so that counts as a read.
-            let (clock, counted, uncounted) = match operand.is_read() {
-                true => (READS, READ, UNCOUNTED_READ),
-                false => (WRITES, WRITE, UNCOUNTED_WRITE),
+            let (clock, miss, count) = match operand.is_read() {
+                true => (READS, READ, tag(COUNT_READ)),
+                false => (WRITES, WRITE, tag(COUNT_WRITE)),
             };
-            if operand.kind() == MemoryKind::Plain && !instruction.is_repeated() {
-                let probe = probe(d1, counted, operand.size() as u64);
-                let arguments = (arg::State, operand.address());
-                instruction.before().call(arguments, move |(state, at)| probe.filter(state, 1, at));
-                ticks[clock] += 1;
-            } else {
-                let probe = probe(d1, uncounted, u64::MAX);
+            if operand.kind() != MemoryKind::Plain {
+                let probe = probe(d1, miss, u64::MAX);
                 operand.each_access(move |state, access| {
-                    let size = probe.size.min(access.size as u64).max(1);
-                    Probe { size, ..probe }.log(state, 1, access.address);
+                    state.core.time += 2;
+                    tool.push_value(state, &count, 0, 0);
+                    port.access(
+                        state,
+                        Probe { size: probe.size.min(access.size as u32).max(1), ..probe },
+                        access.address,
+                    );
                 });
+                continue;
+            }
+            let probe = probe(d1, miss, operand.size() as u64);
+            if instruction.is_repeated() {
+                instruction
+                    .before()
+                    .predicated()
+                    .call(arg::State, move |state| tool.push_value(state, &count, 0, 0));
+                port.insert(instruction.before(), probe, operand.address());
+            } else {
+                port.insert_with_shortcut(instruction.before(), probe, operand.address());
+                ticks[clock] += 1;
             }
         }
 
@@ -191,48 +244,40 @@ impl Simulation {
         if branches && instruction.is_conditional_jump() {
             let tag = tag(CONDITIONAL);
             instruction.before().call((arg::State, arg::Taken), move |(state, is_taken)| {
-                tool.push(state, tag, address, [is_taken.into()])
+                tool.push_value(state, &tag, address, is_taken.into())
             });
         } else if branches && is_indirect && !instruction.is_return() {
             let tag = tag(INDIRECT);
             instruction.before().call((arg::State, arg::Target), move |(state, target)| {
-                tool.push(state, tag, address, [target])
+                tool.push_value(state, &tag, address, target)
             });
         }
         ticks
     }
 }
 
-impl Core {
-    /// Plays one of the events above, and tells `count` of each thing that it adds one to.
-    #[inline(always)]
-    pub fn play<const N: usize>(
-        &mut self,
-        event: &Event<N>,
-        last_level: &mut Cache,
-        mut count: impl FnMut(usize),
-    ) {
-        let (address, value) = (event.word, event.values[0]);
-        let access = match event.tag.kind() {
-            kind @ (CONDITIONAL | INDIRECT) => {
-                let (first, is_wrong) = match kind {
-                    CONDITIONAL => (BRANCHES, self.predictor.misses_direction(address, value != 0)),
-                    _ => (BRANCHES + 2, self.predictor.misses_target(address, value)),
-                };
-                return (first..=first + usize::from(is_wrong)).for_each(count);
-            }
-            kind @ (UNCOUNTED_READ | UNCOUNTED_WRITE) => {
-                let clock = READS + usize::from(kind - UNCOUNTED_READ);
-                count(clock);
-                clock
-            }
-            kind => usize::from(kind - FETCH),
-        };
-        if self.first_level[access.min(1)].misses(address, value) {
-            count(MISSES + 2 * access);
-            if last_level.misses(address, value) {
-                count(MISSES + 2 * access + 1);
-            }
+/// Plays one of the events above, and tells `count` of each thing that it adds one to.
+#[inline(always)]
+pub fn play<const N: usize>(
+    event: &Event<N>,
+    predictor: &mut Predictor,
+    last_level: &mut Cache,
+    mut count: impl FnMut(usize),
+) {
+    let (address, value) = (event.word, event.values[0]);
+    let access = match event.tag.kind() {
+        kind @ (CONDITIONAL | INDIRECT) => {
+            let (first, is_wrong) = match kind {
+                CONDITIONAL => (BRANCHES, predictor.misses_direction(address, value != 0)),
+                _ => (BRANCHES + 2, predictor.misses_target(address, value)),
+            };
+            return (first..first + 1 + usize::from(is_wrong)).for_each(count);
         }
+        kind @ (COUNT_READ | COUNT_WRITE) => return count(READS + usize::from(kind - COUNT_READ)),
+        kind => usize::from(kind - FETCH),
+    };
+    count(MISSES + 2 * access);
+    if last_level.misses(address, value) {
+        count(MISSES + 2 * access + 1);
     }
 }

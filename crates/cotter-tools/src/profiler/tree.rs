@@ -44,7 +44,7 @@ impl Observer for Tree {
 
     #[inline(always)]
     fn enter(&mut self, caller: Option<Token>, arrival: Arrival) -> Token {
-        let (site, function) = (arrival.site.unwrap_or(NONE), arrival.function);
+        let (site, function) = (arrival.site().unwrap_or(NONE), arrival.function());
         let key = Key { parent: caller.map_or(NONE, |it| it.home), site, function };
         let slot =
             (key.parent.wrapping_mul(61) ^ site.wrapping_mul(7) ^ function) as usize % RECENT;
@@ -53,7 +53,7 @@ impl Observer for Tree {
         }
         let token = self.recent[slot].1;
         self.counts[token.node as usize * (1 + self.events)] +=
-            u64::from(arrival.is_call & arrival.is_watched);
+            u64::from(arrival.is_call() & arrival.is_watched());
         token
     }
 }
