@@ -14,6 +14,14 @@ use super::{Argument, Call, Host, Input, Invocation, Obstacle, Snippet};
 
 /// After this many large or useless forms of a function, fewer of its arguments count as constant.
 const PATIENCE: u32 = 4;
+/// After this many forms of any kind the same holds, but only until a site is hot.
+const COLD_BUILDS: u32 = 64;
+
+#[derive(Clone, Copy, Default)]
+struct History {
+    builds: u32,
+    disappointments: u32,
+}
 
 /// What became of a routine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -57,7 +65,7 @@ pub struct Compiler {
     code: HostCode,
     facts: InstructionInfoFactory,
     snippets: FxHashMap<Key, Arc<Snippet>>,
-    disappointments: FxHashMap<u64, u32>,
+    history: FxHashMap<u64, History>,
     /// What has been explained, if explanations are wanted.
     explained: Option<FxHashSet<(u64, std::mem::Discriminant<Treatment>)>>,
     explanations: Vec<Explanation>,
@@ -71,7 +79,7 @@ impl Compiler {
             code: HostCode::default(),
             facts: InstructionInfoFactory::new(),
             snippets: FxHashMap::default(),
-            disappointments: FxHashMap::default(),
+            history: FxHashMap::default(),
             explained: explains.then(FxHashSet::default),
             explanations: Vec::new(),
         }
@@ -95,42 +103,72 @@ impl Compiler {
         wants_result: bool,
         host: &dyn Host,
     ) -> Invocation {
-        let level = if self.inlines {
-            self.disappointments.get(&call.function).map_or(0, |it| it / PATIENCE)
-        } else {
-            2
+        let resolved = |argument: &Argument| match *argument {
+            Argument::Value(input) => Argument::Value(resolve(input)),
+            other => other,
         };
+        let arguments = call.arguments.iter().map(resolved).collect();
+        let call = Call { arguments, environment: Arc::clone(&call.environment), ..*call };
+        let History { builds, .. } = self.history.get(&call.function).copied().unwrap_or_default();
+        if builds / COLD_BUILDS > self.generality(&call) {
+            let general = self.invocation(&call, builds / COLD_BUILDS, wants_result, host);
+            if !general.snippet.always_escapes() {
+                return Invocation { deferred: Some(call.arguments.into()), ..general };
+            }
+        }
+        self.invocation(&call, self.generality(&call), wants_result, host)
+    }
+
+    pub(super) fn specialise(&mut self, it: &mut Invocation, wants_result: bool, host: &dyn Host) {
+        if let Some(arguments) = it.deferred.take() {
+            let (function, environment) = (it.snippet.function, Arc::clone(&it.environment));
+            let call =
+                Call { function, arguments: arguments.into(), environment, origin: it.origin };
+            *it = self.invocation(&call, self.generality(&call), wants_result, host);
+        }
+    }
+
+    /// From 1, constant arguments are passed and not folded. From 2, so is the environment.
+    fn generality(&self, call: &Call) -> u32 {
+        let earned = self.history.get(&call.function).map_or(0, |it| it.disappointments / PATIENCE);
+        if self.inlines { earned } else { 2 }
+    }
+
+    fn invocation(
+        &mut self,
+        call: &Call,
+        generality: u32,
+        wants_result: bool,
+        host: &dyn Host,
+    ) -> Invocation {
         let environment = Input::Constant(call.environment.as_ptr() as u64);
         let classify = |argument: &Argument| match *argument {
-            Argument::Value(input) => match resolve(input) {
-                input @ Input::Constant(value) if level == 0 => (Value::Constant(value), input),
-                input => (Value::Unknown, input),
-            },
+            Argument::Value(input @ Input::Constant(value)) if generality == 0 => {
+                (Value::Constant(value), input)
+            }
+            Argument::Value(input) => (Value::Unknown, input),
             Argument::Environment => {
-                (if level < 2 { Value::Junk } else { Value::Unknown }, environment)
+                (if generality < 2 { Value::Junk } else { Value::Unknown }, environment)
             }
             Argument::State => (Value::State(0), environment),
             Argument::Context(offset) => (Value::Context(offset as i32), environment),
         };
         let (arguments, inputs) = call.arguments.iter().map(classify).unzip();
-        let constant_bytes = if level < 2 { Arc::clone(&call.environment) } else { Arc::default() };
+        let constant_bytes =
+            if generality < 2 { Arc::clone(&call.environment) } else { Arc::default() };
         let key =
             Key { function: call.function, arguments, environment: constant_bytes, wants_result };
         let snippet = self.snippets.get(&key).cloned().unwrap_or_else(|| {
             let snippet = Arc::new(self.build(&key, host));
-            if snippet.is_shared() || snippet.always_escapes() {
-                *self.disappointments.entry(call.function).or_default() += 1;
-            }
+            let history = self.history.entry(call.function).or_default();
+            history.builds += 1;
+            history.disappointments += u32::from(snippet.is_shared() || snippet.always_escapes());
             self.explain(call, &snippet, host);
             self.snippets.insert(key, Arc::clone(&snippet));
             snippet
         });
-        Invocation {
-            snippet,
-            inputs,
-            origin: call.origin,
-            environment: Arc::clone(&call.environment),
-        }
+        let environment = Arc::clone(&call.environment);
+        Invocation { snippet, inputs, origin: call.origin, environment, deferred: None }
     }
 
     fn build(&mut self, key: &Key, host: &dyn Host) -> Snippet {

@@ -17,6 +17,8 @@ pub(crate) struct Invocation {
     pub inputs: Vec<Input>,
     pub origin: &'static Location<'static>,
     pub environment: Arc<[u128]>,
+    /// The call's arguments, if the snippet is a general one that stands in until the code is hot.
+    pub deferred: Option<Box<[Argument]>>,
 }
 
 #[derive(Clone)]
@@ -33,6 +35,18 @@ pub(crate) enum Step {
 }
 
 impl Step {
+    /// Adds it to `steps`, as updates if that is all that it does.
+    fn add_to(self, steps: &mut Vec<Step>) {
+        match &self {
+            Self::Call { condition: None, is_predicated: false, call, .. }
+                if let Some(updates) = &call.snippet.updates =>
+            {
+                steps.extend(updates.iter().copied().map(Self::Update))
+            }
+            _ => steps.push(self),
+        }
+    }
+
     pub fn invocations(&self) -> impl Iterator<Item = &Invocation> {
         let both = match self {
             Self::Call { condition, call, .. } => [condition.as_ref(), Some(call)],
@@ -89,7 +103,7 @@ impl Steps {
 #[derive(Clone, Default)]
 pub struct Plan {
     /// Empty if nothing is.
-    steps: Vec<Steps>,
+    steps: Vec<Option<Box<Steps>>>,
 }
 
 impl Plan {
@@ -114,7 +128,30 @@ impl Plan {
             redirects: Vec::new(),
             target_version: None,
         };
-        self.steps.get(index).unwrap_or(&NOTHING)
+        self.steps.get(index).and_then(Option::as_deref).unwrap_or(&NOTHING)
+    }
+
+    fn edit(&mut self, index: usize) -> &mut Steps {
+        self.steps[index].get_or_insert_default()
+    }
+
+    /// This plan for hot code, with each routine compiled for its own constants.
+    pub fn specialised(&self, compiler: &mut Compiler, host: &dyn Host) -> Self {
+        let mut plan = self.clone();
+        for Steps { before, after, taken, .. } in
+            plan.steps.iter_mut().flatten().map(|it| &mut **it)
+        {
+            for steps in [before, after, taken] {
+                for mut step in std::mem::take(steps) {
+                    if let Step::Call { condition, call, result, .. } = &mut step {
+                        condition.iter_mut().for_each(|it| compiler.specialise(it, true, host));
+                        compiler.specialise(call, result.is_some(), host);
+                    }
+                    step.add_to(steps);
+                }
+            }
+        }
+        plan
     }
 
     /// Replaces this with the plan for `requests`. Those for other addresses are passed over.
@@ -133,7 +170,7 @@ impl Plan {
             let Ok(index) = instructions.binary_search_by_key(address, Instruction::address) else {
                 continue;
             };
-            self.steps.resize_with(instructions.len(), Steps::default);
+            self.steps.resize_with(instructions.len(), Default::default);
             let block = || {
                 trace
                     .blocks()
@@ -153,11 +190,11 @@ impl Plan {
                 Edit::Insert(point, order, ref action) => {
                     insertions.push((index, point, order, action))
                 }
-                Edit::Delete => self.steps[index].is_deleted = true,
-                Edit::SplitRepeat => self.steps[index].splits_repeat = true,
-                Edit::Redirect(operand, slot) => self.steps[index].redirects.push((operand, slot)),
+                Edit::Delete => self.edit(index).is_deleted = true,
+                Edit::SplitRepeat => self.edit(index).splits_repeat = true,
+                Edit::Redirect(operand, slot) => self.edit(index).redirects.push((operand, slot)),
                 Edit::TargetVersion(target) => {
-                    self.steps[block().end - 1].target_version = Some(target)
+                    self.edit(block().end - 1).target_version = Some(target)
                 }
             }
         }
@@ -170,7 +207,7 @@ impl Plan {
                 taken: None,
             };
             let actions: Vec<_> = group.iter().map(|it| it.3).collect();
-            site.add(point, &actions, &mut self.steps[index], &mut |call, resolve, wants| {
+            site.add(point, &actions, self.edit(index), &mut |call, resolve, wants| {
                 compiler.compile(call, resolve, wants, host)
             });
         }
@@ -258,12 +295,7 @@ impl Site<'_> {
                     condition.as_ref().map(|condition| compile(condition, &resolve, true));
                 let is_predicated = is_predicated && resolve(Input::Executing) == Input::Executing;
                 let call = compile(call, &resolve, result.is_some());
-                match &call.snippet.updates {
-                    Some(updates) if condition.is_none() && !is_predicated => {
-                        steps.extend(updates.iter().copied().map(Step::Update))
-                    }
-                    _ => steps.push(Step::Call { condition, is_predicated, call, result }),
-                }
+                Step::Call { condition, is_predicated, call, result }.add_to(steps);
             }
         }
     }

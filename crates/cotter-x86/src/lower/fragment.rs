@@ -157,6 +157,10 @@ impl Fragment {
         self.profile_size
     }
 
+    pub(super) fn is_writing_hot_code(&self) -> bool {
+        self.asm.offset() < self.other.offset()
+    }
+
     pub(super) fn switch_sides(&mut self) {
         std::mem::swap(&mut self.asm, &mut self.other);
     }

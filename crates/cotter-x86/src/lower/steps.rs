@@ -67,11 +67,19 @@ impl Lowering<'_> {
             }
             Step::Call { ref condition, is_predicated, ref call, result } => {
                 self.borrow_flags();
-                let mut skips = Vec::new();
+                let (mut skips, mut is_aside) = (Vec::new(), false);
                 if let Some(condition) = condition {
                     let verdict = self.invoke(condition, true, moment).expect("it has a result");
                     self.out.asm.test(verdict);
-                    skips.push(self.out.asm.unaimed_jump(Some(EQUAL)));
+                    // Tools use a condition where the call is rare, so that goes out of line.
+                    is_aside = self.out.is_writing_hot_code();
+                    if is_aside {
+                        let jump = self.out.asm.unaimed_jump(Some(NOT_EQUAL));
+                        self.out.switch_sides();
+                        self.out.aim(jump, self.out.asm.here());
+                    } else {
+                        skips.push(self.out.asm.unaimed_jump(Some(EQUAL)));
+                    }
                 }
                 if is_predicated {
                     self.out.asm.test_byte(Mem::gs(offset_of!(Slots, condition)));
@@ -79,6 +87,10 @@ impl Lowering<'_> {
                 }
                 self.sometimes(|this| this.call_routine(call, result, moment));
                 skips.into_iter().for_each(|skip| self.out.asm.aim_here(skip));
+                if is_aside {
+                    self.out.asm.jump(self.out.other.here());
+                    self.out.switch_sides();
+                }
             }
             Step::Jump(Input::Constant(address)) => {
                 self.aside(|this| this.jump_to(this.successor(address)))

@@ -219,7 +219,11 @@ impl Space {
         // The thread goes on through these once more, and they must not all start paths of their own.
         parts.iter().for_each(|part| part.record.cool_down());
         super::stats::Stat::Paths.add(1);
-        let legs: Vec<_> = parts.iter().map(Part::leg).collect();
+        let specialise =
+            |part: &Part| part.record.plan().specialised(&mut self.compiler, &self.host);
+        let plans: Vec<_> = parts.iter().map(specialise).collect();
+        let legs: Vec<_> =
+            parts.iter().zip(&plans).map(|(part, plan)| Leg { plan, ..part.leg() }).collect();
         let body = Body {
             legs: &legs,
             is_profiled: false,

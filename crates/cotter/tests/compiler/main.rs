@@ -61,8 +61,10 @@ impl Scatter {
             ),
         };
         let words = [Word::of::<Self>(arg::State), word(), word(), word()];
+        // A routine that has many forms gets a general one, until its sites are hot.
+        let choices = if self.seed.is_multiple_of(5) { 2 } else { ROUTINES };
         // SAFETY: each routine takes these words, and touches only the state.
-        unsafe { Call::new(self.functions[random.usize(..ROUTINES)] as *const (), &words) }
+        unsafe { Call::new(self.functions[random.usize(..choices)] as *const (), &words) }
     }
 }
 
