@@ -25,9 +25,9 @@ pub(crate) struct Invocation {
 pub(crate) enum Step {
     Update(Update),
     Call {
-        condition: Option<Invocation>,
+        condition: Option<Box<Invocation>>,
         is_predicated: bool,
-        call: Invocation,
+        call: Box<Invocation>,
         result: Option<Destination>,
     },
     Jump(Input),
@@ -49,7 +49,7 @@ impl Step {
 
     pub fn invocations(&self) -> impl Iterator<Item = &Invocation> {
         let both = match self {
-            Self::Call { condition, call, .. } => [condition.as_ref(), Some(call)],
+            Self::Call { condition, call, .. } => [condition.as_deref(), Some(&**call)],
             _ => [None, None],
         };
         both.into_iter().flatten()
@@ -292,9 +292,9 @@ impl Site<'_> {
             }
             Action::Call { ref condition, is_predicated, ref call, result } => {
                 let condition =
-                    condition.as_ref().map(|condition| compile(condition, &resolve, true));
+                    condition.as_ref().map(|condition| compile(condition, &resolve, true).into());
                 let is_predicated = is_predicated && resolve(Input::Executing) == Input::Executing;
-                let call = compile(call, &resolve, result.is_some());
+                let call = compile(call, &resolve, result.is_some()).into();
                 Step::Call { condition, is_predicated, call, result }.add_to(steps);
             }
         }
