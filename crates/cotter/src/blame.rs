@@ -58,3 +58,15 @@ pub fn inlined_routine_crashed(fault: &Fault, function: u64) -> ! {
     );
     crate::linux::signal::die_at_once(fault.signal())
 }
+
+pub static FAULT_HANDLER: std::sync::OnceLock<crate::raw::FaultHandler> =
+    std::sync::OnceLock::new();
+
+/// Offers a fault in host code to the tool. `info` and `context` are those of the kernel's frame.
+pub fn tool_recovers<Info, Context>(info: &Info, context: &mut Context) -> bool {
+    FAULT_HANDLER.get().filter(|_| Local::current().in_tool.get()).is_some_and(|handler| {
+        let (info, context) = (std::ptr::from_ref(info), std::ptr::from_mut(context));
+        // SAFETY: libc's types describe the same frame.
+        unsafe { handler(&*info.cast(), &mut *context.cast()) }
+    })
+}

@@ -95,3 +95,12 @@ pub unsafe fn abandon_routine() -> ! {
     // SAFETY: the caller says so.
     unsafe { crate::x86::tool_call::abandon() }
 }
+
+/// What [`on_fault`] takes.
+pub type FaultHandler = fn(&libc::siginfo_t, &mut libc::ucontext_t) -> bool;
+
+/// Has `handler` called, as a signal handler, for each fault in the tool's own code that is not
+/// inlined. If it returns `true`, that code goes on from the context. Only the first call counts.
+pub fn on_fault(handler: FaultHandler) {
+    crate::blame::FAULT_HANDLER.get_or_init(|| handler);
+}

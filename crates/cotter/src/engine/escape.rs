@@ -41,7 +41,7 @@ impl Thread {
         // The routine had the thread, through a pointer that the compiler cannot see.
         let this = std::hint::black_box(self);
 
-        if snippet.has_context {
+        if snippet.has_context || this.is_diverted {
             run.guest_traps = this.context.flags & flag::TRAP != 0;
             this.context.flags &= !flag::TRAP;
             if this.is_diverted

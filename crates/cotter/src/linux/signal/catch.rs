@@ -77,6 +77,7 @@ pub extern "sysv64" fn catch(signal: i32, info: &SigInfo, context: &mut UserCont
             caught.has_fault.store(true, Release);
         }
         Some(_) if guarded::recover(&mut context.rip) => {}
+        Some(_) if crate::blame::tool_recovers(info, context) => {}
         Some(_) => crash(info, context.rip),
         None if (signal, info.code) == (KICK, KICK_CODE) => {
             local.attention.store(true, Release);
