@@ -33,8 +33,9 @@ pub use api::arg;
 pub use api::buffer::Buffer;
 pub use api::code::{Access, Block, Instruction, Operand, Trace};
 pub use api::control::{
-    AlreadyStopping, BadAddress, exit, intercept_signal, read_memory, read_string, read_value,
-    remove_instrumentation, remove_instrumentation_in, stop_threads, thread_id, write_memory,
+    AlreadyStopping, BadAddress, HeldThreads, blocking, exit, hold_threads, intercept_signal,
+    is_interrupted, read_memory, read_string, read_value, remove_instrumentation,
+    remove_instrumentation_in, stop_threads, thread_id, write_memory,
 };
 pub use api::counter::Counter;
 pub use api::events::{ContextChange, Delivery, Exec, Fork, Signal, SystemCall};
@@ -45,7 +46,7 @@ pub use api::raw;
 pub use api::report::{Exit, Format, Report};
 pub use api::site::{Destination, Site};
 pub use api::thread::{StoppedThread, Thread};
-pub use api::tool::{Tool, main, main_with, run};
+pub use api::tool::{Tool, main, main_with, run, try_run};
 pub use api::tool_register::ToolRegister;
 pub use cotter_image::{self as image, Image as ImageFile, Routine};
 pub use cotter_x86::{

@@ -153,15 +153,60 @@ pub struct AlreadyStopping;
 pub fn stop_threads<R>(
     inspect: impl FnOnce(&mut [&mut StoppedThread]) -> R,
 ) -> Result<R, AlreadyStopping> {
+    hold_threads().map(|mut held| inspect(&mut held.iter_mut().collect::<Vec<_>>()))
+}
+
+/// Stopped threads, which go on when this is dropped.
+pub struct HeldThreads {
+    process: std::sync::Arc<engine::Process>,
+    threads: Vec<&'static mut StoppedThread>,
+}
+
+impl std::ops::Deref for HeldThreads {
+    type Target = [&'static mut StoppedThread];
+
+    fn deref(&self) -> &Self::Target {
+        &self.threads
+    }
+}
+
+impl HeldThreads {
+    /// The threads, to change.
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut StoppedThread> {
+        self.threads.iter_mut().map(|thread| &mut **thread)
+    }
+}
+
+impl Drop for HeldThreads {
+    fn drop(&mut self) {
+        self.process.resume();
+    }
+}
+
+/// As [`stop_threads`], for a stop that does not fit in a closure.
+pub fn hold_threads() -> Result<HeldThreads, AlreadyStopping> {
     let own = Local::current().seat.get();
     let process =
         Seat::current_process().filter(|process| process.try_stop(own)).ok_or(AlreadyStopping)?;
     // SAFETY: they have just been stopped, and the calling one is left out.
     let threads = unsafe { engine::Thread::all_of(&process) }.into_iter();
     let others = threads.filter(|thread| !own.is_some_and(|own| std::ptr::eq(thread.seat, own)));
-    let result = inspect(&mut others.map(StoppedThread::new).collect::<Vec<_>>());
-    process.resume();
-    Ok(result)
+    Ok(HeldThreads { threads: others.map(StoppedThread::new).collect(), process })
+}
+
+/// Does `wait`, which may take long, in a routine. A fork or the program's end would otherwise wait
+/// for the routine to return; after the end, this never does. It must use no lock and no heap.
+pub fn blocking<R>(wait: impl FnOnce() -> R) -> R {
+    match Local::current().seat.get().zip(Seat::current_process()) {
+        Some((seat, process)) => process.blocking(seat, wait),
+        None => wait(),
+    }
+}
+
+/// Whether a signal, or a request to stop, is waiting for the calling routine to return.
+pub fn is_interrupted() -> bool {
+    Local::current().attention.load(Acquire)
+        || Seat::current_process().is_some_and(|process| process.is_stopping())
 }
 
 /// Ends the program as if it had called `_exit`, with all the events of that. Do not call it from

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use cotter_x86::analysis::{self, Input};
 use cotter_x86::slots::MAX_ARGUMENTS;
 
+use crate::linux::mapping::PAGE;
 use crate::{Tool, ToolRegister, arg};
 
 /// One word that a function is passed.
@@ -84,6 +85,26 @@ impl Call {
         let word = |chunk: &[u8]| chunk.iter().rfold(0, |word, &byte| word << 8 | u128::from(byte));
         Self(analysis::Call { environment: bytes.chunks(16).map(word).collect(), ..self.0 })
     }
+}
+
+/// Copies as far as the first byte that cannot be read or written, and returns how many that is.
+/// Either side may be the program's memory or the tool's.
+///
+/// # Safety
+/// Writing at `to`, if it is possible, must be sound. The program must have started.
+pub unsafe fn copy(to: *mut u8, from: *const u8, length: usize) -> usize {
+    let mut done = 0;
+    while done < length {
+        let (to, from) = (to.wrapping_add(done), from.wrapping_add(done));
+        let room = |address: u64| (PAGE - address % PAGE) as usize;
+        let part = (length - done).min(room(to as u64)).min(room(from as u64));
+        // SAFETY: the caller vouches for the destination, and a fault is caught.
+        if !unsafe { crate::x86::guarded::copy(to, from, part) } {
+            break;
+        }
+        done += part;
+    }
+    done
 }
 
 /// Leaves the routine that is running, as if it had returned.

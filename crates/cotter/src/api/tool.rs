@@ -175,3 +175,9 @@ pub fn run(tool: impl Tool, options: &Options, report: &ReportOptions) -> ExitCo
     notice!("{}", failure.message);
     failure.status.into()
 }
+
+/// As [`run`], but it returns the reason why the program cannot start instead of printing it.
+pub fn try_run(tool: impl Tool, options: &Options, report: &ReportOptions) -> String {
+    let Err(failure) = launch(Box::leak(Box::new(tool)), options, report);
+    failure.message
+}

@@ -39,6 +39,13 @@ impl ToolRegister {
         Some(NEXT.fetch_add(1, Relaxed)).filter(|&index| index < TOOL_REGISTERS).map(Self)
     }
 
+    /// The register that the call of [`Self::claim`] with this number, from 1, returns. It is for a
+    /// function that must name one as a constant, since it captures nothing.
+    pub const fn numbered(number: usize) -> Self {
+        assert!(0 < number && number < TOOL_REGISTERS, "there is no such tool register");
+        Self(number)
+    }
+
     pub(super) fn index(self) -> usize {
         self.0
     }

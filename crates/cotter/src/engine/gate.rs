@@ -18,6 +18,8 @@ pub(super) enum Doing {
     HostCode,
     CachedCode,
     WaitingForFork,
+    /// Waiting in the tool's code, perhaps for a thread that has been stopped.
+    Blocked,
 }
 
 /// What a thread is doing. It announces a change before it looks at a barrier, and whoever closes
@@ -75,13 +77,16 @@ impl Barrier {
 impl Process {
     /// Stops all threads but the one in `own`, unless another thread is stopping them already.
     pub fn try_stop(self: &Arc<Self>, own: Option<&Seat>) -> bool {
-        if !self.stop.try_close() {
-            return false;
-        }
+        self.stop.try_close().then(|| self.await_others(own)).is_some()
+    }
+
+    fn await_others(self: &Arc<Self>, own: Option<&Seat>) {
         let mut others = Seat::all_of(self);
         for round in 0u64.. {
             others.retain(|seat| {
-                !own.is_some_and(|own| std::ptr::eq(*seat, own)) && !seat.phase.is(Doing::Nothing)
+                let is_abandoned = self.ending.is_closed() && seat.phase.is(Doing::Blocked);
+                let is_own = own.is_some_and(|own| std::ptr::eq(*seat, own));
+                !(is_own || is_abandoned || seat.phase.is(Doing::Nothing))
             });
             if others.is_empty() {
                 break;
@@ -94,10 +99,28 @@ impl Process {
             // A thread that forks waits for this one, and the others wait for the fork.
             own.inspect(|seat| seat.phase.enter_host());
         }
-        true
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.stop.is_closed()
+    }
+
+    pub fn blocking<R>(&self, own: &Seat, wait: impl FnOnce() -> R) -> R {
+        own.phase.leave_host(Doing::Blocked);
+        let result = wait();
+        own.phase.enter_host();
+        while self.ending.is_closed() {
+            own.phase.leave_host(Doing::Blocked);
+            self.ending.wait();
+            own.phase.enter_host();
+        }
+        result
     }
 
     pub fn resume(&self) {
+        if self.ending.is_closed() {
+            self.ending.open();
+        }
         self.stop.open();
     }
 }
@@ -137,9 +160,11 @@ impl Thread {
 
     /// Returns once no other thread of the process can run guest code.
     pub fn stop_others(&mut self) {
-        while !self.process.try_stop(Some(self.seat)) {
+        while !self.process.stop.try_close() {
             self.pause_if_stopped();
         }
+        self.process.ending.try_close();
+        self.process.await_others(Some(self.seat));
     }
 
     /// Makes the call that replaces the program, with the others stopped. If it fails, they go on.

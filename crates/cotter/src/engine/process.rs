@@ -29,6 +29,8 @@ pub struct Process {
     pub live_threads: AtomicUsize,
     pub vacancies: Mutex<Vacancies>,
     pub(super) stop: Barrier,
+    /// Closed from when a thread stops the others for an exit or `exec`.
+    pub(super) ending: Barrier,
 }
 
 impl Process {
@@ -50,6 +52,7 @@ impl Process {
             live_threads: AtomicUsize::new(1),
             vacancies: Mutex::default(),
             stop: Barrier::new(),
+            ending: Barrier::new(),
         }
     }
 
