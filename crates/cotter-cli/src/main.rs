@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod pin;
 mod reading;
 
 use std::process::ExitCode;
@@ -47,6 +48,10 @@ enum Command {
     Pcprofiledump(reading::PcProfileDump),
     /// Print a memory trace, or convert it for ChampSim
     Memtracedump(reading::MemTraceDump),
+    /// Write a kit that pintools build against, for use as PIN_ROOT
+    Kit(pin::Kit),
+    /// Run a pintool, with Pin's command line; see `cotter pin -help`
+    Pin,
 }
 
 #[derive(Args)]
@@ -81,7 +86,12 @@ impl<Own: Args> Writing<Own> {
 }
 
 fn main() -> ExitCode {
+    if let Some(line) = pin::command_line() {
+        return cotter_pin::main(line);
+    }
     match Command::parse() {
+        Command::Kit(command) => command.run(),
+        Command::Pin => unreachable!("its command line is Pin's"),
         Command::Run(options) => cotter::run((), &options, &ReportOptions::default()),
         Command::Icount(arguments) => arguments.run(Icount::new),
         Command::Opcodemix(arguments) => arguments.run(OpcodeMix::new),

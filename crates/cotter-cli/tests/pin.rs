@@ -1,0 +1,204 @@
+//! Pintools, built with a kit that `cotter kit` has written.
+//!
+//! Each tool in `tests/pintools` has pairs of lines: `// run:` is a command line for `pin`, and
+//! `// prints:` has the lines of its output, with ` / ` between them.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use cotter_testkit::{Finished, in_repository, paths_in, run};
+use tempfile::TempDir;
+
+const COTTER: &str = env!("CARGO_BIN_EXE_cotter");
+const STRICT: &str = "TOOL_OPT_CXX=-O2 -std=c++11 -Wextra -Werror";
+
+struct Kit(TempDir);
+
+impl Kit {
+    fn new() -> Self {
+        let kit = Self(tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
+        kit.succeed(".", COTTER, &["kit", "."]);
+        kit
+    }
+
+    fn path(&self, relative: &str) -> PathBuf {
+        self.0.path().join(relative)
+    }
+
+    fn run(&self, folder: &str, program: impl AsRef<Path>, arguments: &[&str]) -> Finished {
+        run(Command::new(program.as_ref()).args(arguments).current_dir(self.path(folder))).unwrap()
+    }
+
+    fn succeed(&self, folder: &str, program: impl AsRef<Path>, arguments: &[&str]) -> Finished {
+        let done = self.run(folder, program, arguments);
+        assert!(done.status.success(), "{arguments:?}: {}{}", done.stdout_text(), done.stderr);
+        done
+    }
+
+    fn read(&self, relative: &str) -> String {
+        fs::read_to_string(self.path(relative)).unwrap()
+    }
+}
+
+#[test]
+fn each_test_tool_prints_what_it_says() {
+    let (kit, folder) = (Kit::new(), "source/tools/MyPinTool");
+    let sources = paths_in(&in_repository("tests/pintools")).unwrap();
+    for source in &sources {
+        fs::copy(source, kit.path(folder).join(source.file_name().unwrap())).unwrap();
+    }
+    kit.succeed(folder, "make", &["obj-intel64/program.exe"]);
+    for source in sources.iter().filter(|path| path.extension().is_some_and(|it| it == "cpp")) {
+        let tool = format!("obj-intel64/{}.so", source.file_stem().unwrap().display());
+        kit.succeed(folder, "make", &[&tool, STRICT]);
+        let text = fs::read_to_string(source).unwrap();
+        let after = |mark| text.lines().filter_map(move |line: &str| line.strip_prefix(mark));
+        assert!(after("// run: ").count() > 0, "{tool} is never run");
+        for (line, expected) in after("// run: ").zip(after("// prints: ")) {
+            let line = line
+                .replace("TOOL", &format!("-t {tool}"))
+                .replace("--", "-- obj-intel64/program.exe");
+            for line in [format!("-inline 0 {line}"), line] {
+                let done = kit.run(folder, kit.path("pin"), &line.split(' ').collect::<Vec<_>>());
+                let printed = done.stdout_text().lines().collect::<Vec<_>>().join(" / ");
+                assert_eq!(printed, expected, "{line}: {}", done.stderr);
+            }
+        }
+    }
+}
+
+#[test]
+fn the_examples_build_and_agree_on_a_count() {
+    let kit = Kit::new();
+    let source = in_repository("tests/counts/loop.S");
+    kit.succeed(
+        ".",
+        "gcc",
+        &["-nostdlib", "-static", "-DROUNDS=1000", "-o", "loop", source.to_str().unwrap()],
+    );
+    let counted = kit
+        .succeed(".", COTTER, &["icount", "--rep-iterations", "--format", "json", "./loop"])
+        .stderr;
+    let count = serde_json::from_str::<serde_json::Value>(&counted).unwrap()["instructions"]
+        .as_u64()
+        .unwrap();
+    for folder in ["ManualExamples", "SimpleExamples", "MyPinTool"] {
+        let folder = format!("source/tools/{folder}");
+        let sources = paths_in(&kit.path(&folder)).unwrap().into_iter();
+        for source in sources.filter(|path| path.extension().is_some_and(|it| it == "cpp")) {
+            let name = source.file_stem().unwrap().to_str().unwrap();
+            kit.succeed(&folder, "make", &[&format!("{name}.test"), STRICT]);
+            let done = kit.succeed(
+                ".",
+                kit.path("pin"),
+                &["-t", &format!("{folder}/obj-intel64/{name}.so"), "--", "./loop"],
+            );
+            match name {
+                "icount" => assert_eq!(done.stderr, format!("Count {count}\n")),
+                "inscount0" | "inscount1" | "inscount2" => {
+                    assert_eq!(kit.read("inscount.out"), format!("Count {count}\n"))
+                }
+                "itrace" => assert_eq!(kit.read("itrace.out").lines().count() as u64, count + 1),
+                "opcodemix" => assert!(kit.read("opcodemix.out").ends_with(&format!(" {count}\n"))),
+                _ => {}
+            }
+        }
+    }
+}
+
+#[test]
+fn other_builds_work() {
+    let kit = Kit::new();
+    let by_hand = "-std=c++20 -fPIC -Isource/include/pin -Iextras/xed-intel64/include/xed -shared \
+        -Wl,--version-script=source/include/pin/pintool.ver intel64/runtime/pincrt/crtbeginS.o \
+        source/tools/MyPinTool/MyPinTool.cpp -o hand.so -Lintel64/runtime/pincrt -Lintel64/lib \
+        -Lintel64/lib-ext -Lextras/xed-intel64/lib -lpin -lxed intel64/runtime/pincrt/crtendS.o \
+        -lpindwarf -ldwarf -ldl-dynamic -nostdlib -lc++ -lc++abi -lm-dynamic -lc-dynamic -lunwind-dynamic";
+    kit.succeed(".", "g++", &by_hand.split(' ').collect::<Vec<_>>());
+    let project = "cmake_minimum_required(VERSION 3.13)\nproject(Tool CXX)\nfind_package(Pin REQUIRED)\n\
+        add_pintool(made source/tools/MyPinTool/MyPinTool.cpp)\n";
+    fs::write(kit.path("CMakeLists.txt"), project).unwrap();
+    kit.succeed(
+        ".",
+        "cmake",
+        &["-B", "build", &format!("-DCMAKE_PREFIX_PATH={}", kit.path(".").display())],
+    );
+    kit.succeed(".", "cmake", &["--build", "build"]);
+    for tool in ["hand.so", "build/made.so"] {
+        kit.succeed(".", COTTER, &["pin", "-t", tool, "--", "true"]);
+        assert!(kit.read("MyPinTool.out").ends_with(" calls on 1 threads\n"));
+        fs::remove_file(kit.path("MyPinTool.out")).unwrap();
+    }
+
+    let (folder, alone) = ("source/tools/MyPinTool", "obj-intel64/alone.exe");
+    let source =
+        "#include \"pin.H\"\nint main(int, char** argv) { cout << IMG_Name(IMG_Open(argv[1])); }";
+    fs::write(kit.path(folder).join("alone.cpp"), source).unwrap();
+    kit.succeed(folder, "make", &["SA_TOOL_ROOTS=alone", alone]);
+    assert_eq!(kit.succeed(folder, kit.path(folder).join(alone), &[alone]).stdout_text(), alone);
+}
+
+#[test]
+fn tools_from_other_kits_are_told_to_rebuild() {
+    let kit = Kit::new();
+    for source in
+        ["int ClientIntC;", "int cotter_init_0(void); int main(void) { return cotter_init_0(); }"]
+    {
+        fs::write(kit.path("old.c"), source).unwrap();
+        kit.succeed(".", "gcc", &["-shared", "-fPIC", "-o", "old.so", "old.c"]);
+        let done = kit.run(".", kit.path("pin"), &["-t", "old.so", "--", "true"]);
+        assert!(!done.status.success() && done.stdout_text().contains("rebuild it"), "{done:?}");
+    }
+}
+
+#[test]
+fn a_kit_never_overwrites() {
+    let (kit, edited) = (Kit::new(), "source/tools/MyPinTool/MyPinTool.cpp");
+    kit.succeed(".", COTTER, &["kit", "."]);
+    fs::write(kit.path(edited), "mine").unwrap();
+    let done = kit.run(".", COTTER, &["kit", "."]);
+    assert!(!done.status.success() && done.stderr.contains(edited), "{done:?}");
+    assert_eq!(kit.read(edited), "mine");
+}
+
+#[test]
+fn every_declared_function_exists_and_every_gap_is_documented() {
+    let kit = Kit::new();
+    let headers = paths_in(&kit.path("source/include/pin/gen")).unwrap();
+    let headers: String = headers.iter().map(|path| fs::read_to_string(path).unwrap()).collect();
+    let blocks =
+        headers.split("extern \"C\" {").skip(1).filter_map(|block| block.split('}').next());
+    let words = blocks
+        .flat_map(|block| block.split('('))
+        .filter_map(|it| it.rsplit([' ', '*', '\n']).next());
+    let names: Vec<_> =
+        words.filter(|name| name.contains('_')).map(|name| format!("(void*){name},")).collect();
+    assert!(names.len() > 300);
+    let source = format!(
+        "#include \"pin.H\"\nvoid* volatile all[] = {{{}}};\nint main() {{ return !all[0]; }}",
+        names.concat()
+    );
+    fs::write(kit.path("source/tools/MyPinTool/all.cpp"), source).unwrap();
+    kit.succeed("source/tools/MyPinTool", "make", &["obj-intel64/all.so"]);
+    kit.succeed(
+        "source/tools/MyPinTool",
+        kit.path("pin"),
+        &["-t", "obj-intel64/all.so", "--", "true"],
+    );
+
+    let page = fs::read_to_string(in_repository("docs/pin-compatibility.md")).unwrap();
+    let section =
+        page.split("\n## ").find(|it| it.starts_with("Functions that are missing")).unwrap();
+    let mut listed: Vec<_> = section.split('`').skip(1).step_by(2).collect();
+    let arguments = |mark, index| {
+        headers
+            .lines()
+            .filter_map(move |line: &str| line.strip_prefix(mark)?.split(", ").nth(index))
+    };
+    let mut gaps: Vec<_> =
+        arguments("COTTER_UNSUPPORTED(", 2).chain(arguments("COTTER_NEVER_CALLED(", 0)).collect();
+    listed.sort_unstable();
+    gaps.sort_unstable();
+    assert_eq!(listed, gaps);
+}

@@ -1,0 +1,179 @@
+//! Pin's command line: `pin [SWITCHES] [-t TOOL [TOOL'S SWITCHES]] -- PROGRAM [ARGUMENTS]`.
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::OnceLock;
+
+use crate::ffi::lock;
+use crate::messages::{ERROR_FILE, PIN_LOG, START, TOOL_LOG, console, fail};
+use crate::text::{parse_flag, parse_integer};
+use crate::{loader, process};
+
+const HELP: &str = "\
+Usage: pin [SWITCHES] [-t TOOL.so [TOOL'S SWITCHES]] -- PROGRAM [ARGUMENTS]
+
+General switches
+  -follow_execv               Run the programs that this one executes under the tool too
+  -logfile FILE               Where errors are logged (pin.log); -unique_logfile adds the pid
+  -error_file FILE            Write errors there, as XML; -unique_error_file adds the pid
+  -pause_tool SECONDS         Print the pid and wait, so that a debugger can attach
+  -inline 0                   Make a full call of each analysis routine
+  -log_inline                 Say on stderr what was inlined of each analysis routine
+  -cc_memory_size BYTES       The most memory for translated code
+  -tool_load_option deepbind  Prefer the symbols of the tool's own libraries
+  -version, -help
+";
+
+/// Switches that worked around Pin's own limits, or tuned its internals.
+const IDLE_FLAGS: &str = "ifeellucky mt xyzzy slow_asserts smc_support smc_strict smc_check_all \
+    statistic late_injection inline_bridge jit_all_exits liveness nocmov use_sahf sa_canonical \
+    virtual_segments recycle_rtn txrep bridge_save_mxcsr bridge_save_x87 bridge_set_mxcsr \
+    allow_AVX_support log_server appdebug_silent";
+const IDLE_SETTINGS: &str = "injection tool_exit_timeout mesgon mesgoff p32 p64 inline_maxlen \
+    max_jit_recursion_level max_rtn thread_stack_size region_max_bbls";
+
+/// What the switches before the tool's say.
+#[derive(Default)]
+pub struct Command {
+    /// All of it, as the tool's `main` gets it.
+    pub line: Vec<OsString>,
+    pub tool: Option<PathBuf>,
+    /// Where in `line` the tool's path is.
+    pub tool_position: usize,
+    pub program: Vec<OsString>,
+    pub is_standalone: bool,
+    pub follows_exec: bool,
+    pub never_inlines: bool,
+    pub explains: bool,
+    pub binds_deeply: bool,
+    pub cache_size: Option<usize>,
+    pub pause: u64,
+}
+
+static COMMAND: OnceLock<Command> = OnceLock::new();
+
+pub fn command() -> &'static Command {
+    COMMAND.get().expect("the command line is read first")
+}
+
+pub fn version() -> String {
+    format!("Pin: pin-3.31-98869-cotter-{}", env!("CARGO_PKG_VERSION"))
+}
+
+/// Whether a binary that was started by this name is a kit's `pin`.
+pub fn is_launcher(name: &OsStr) -> bool {
+    Path::new(name)
+        .file_name()
+        .is_some_and(|name| name == "pin" || name == "pinbin" || name == "pin.sh")
+}
+
+fn print_and_exit(text: &str) -> ! {
+    console(text.as_bytes());
+    std::process::exit(0)
+}
+
+fn parse(line: Vec<OsString>) -> Command {
+    let end = line.iter().position(|it| it == "--").unwrap_or(line.len());
+    let mut command =
+        Command { program: line.iter().skip(end + 1).cloned().collect(), ..Command::default() };
+    let (mut log, mut errors, mut wants_help) = (None, None, false);
+    let (mut is_log_unique, mut are_errors_unique, mut obstacle) = (false, false, None);
+    let mut switches = line[..end].iter().enumerate().skip(1).peekable();
+    while let Some((position, switch)) = switches.next() {
+        let switch = switch.to_string_lossy();
+        let name = &*switch.strip_prefix('-').unwrap_or_default().replace('-', "_");
+        let is_among = |names: &str| names.split(' ').any(|it| it == name);
+        let given = switches.peek().and_then(|(_, next)| parse_flag(next.to_str()?));
+        let mut take = |is_flag: bool| match switches
+            .next_if(|next| if is_flag { given.is_some() } else { next.1 != "-t" })
+        {
+            None if !is_flag => fail!("[tid:{}] missing argument for {switch}", std::process::id()),
+            next => next.map(|(_, value)| value.clone()).unwrap_or_default(),
+        };
+        let flag = |_| given.unwrap_or(true);
+        let number = |value: OsString| parse_integer(&value.to_string_lossy(), 64);
+        match name {
+            "h" | "help" => wants_help = true,
+            "version" => print_and_exit(&format!(
+                "{}\nCopyright Cotter's authors. It is not Intel's Pin.\n",
+                version()
+            )),
+            "t" | "t64" => {
+                let tool = take(false);
+                if command.tool.is_none() {
+                    (command.tool, command.tool_position) = (Some(tool.into()), position + 1);
+                }
+                if name == "t" {
+                    break;
+                }
+            }
+            "follow_execv" => command.follows_exec = flag(take(true)),
+            "inline" => command.never_inlines = !flag(take(true)),
+            "log_inline" => command.explains = flag(take(true)),
+            "unique_logfile" => is_log_unique = flag(take(true)),
+            "unique_error_file" => are_errors_unique = flag(take(true)),
+            "logfile" => log = Some(take(false)),
+            "error_file" => errors = Some(take(false)),
+            "pause_tool" => command.pause = number(take(false)),
+            "tool_load_option" => command.binds_deeply = take(false) == "deepbind",
+            "cc_memory_size" | "cc_memory_size_64" => {
+                let size = number(take(false)) as usize;
+                command.cache_size = (size != 0).then(|| size.clamp(64 << 10, 16 << 30));
+            }
+            "probe" if flag(take(true)) => {
+                obstacle = Some("-probe is not supported: Cotter has no probe mode yet".into())
+            }
+            "probe" => {}
+            "pid" => fail!("-pid is not supported: Cotter cannot attach or detach yet"),
+            _ if is_among(IDLE_FLAGS) => _ = take(true),
+            _ if is_among(IDLE_SETTINGS) => _ = take(false),
+            _ if name.starts_with("appdebug") => {
+                fail!("{switch} is not supported: Cotter has no debugger interface yet")
+            }
+            "pin_memory_size"
+            | "cc_memory_range"
+            | "pin_memory_range"
+            | "restrict_memory"
+            | "reserve_memory"
+            | "assert_check_inline" => {
+                fail!("{switch} is not supported: Cotter does not implement it")
+            }
+            _ => fail!(
+                "unknown switch {switch}; the program goes after --, and -help lists the switches"
+            ),
+        }
+    }
+    if wants_help {
+        print_and_exit(HELP);
+    }
+    let is_named = log.is_some() || is_log_unique;
+    lock(&PIN_LOG).name(log.unwrap_or("pin.log".into()), is_log_unique);
+    if is_named {
+        lock(&PIN_LOG).write(format!("{}\n", version()).as_bytes());
+    }
+    errors.into_iter().for_each(|path| lock(&ERROR_FILE).name(path, are_errors_unique));
+    obstacle.inspect(|message: &String| fail!("{message}"));
+    Command { line, ..command }
+}
+
+/// Does what `pin` does with this command line, whose first word is the command's own name.
+pub fn main(line: Vec<OsString>) -> ExitCode {
+    std::sync::LazyLock::force(&START);
+    lock(&PIN_LOG).name("pin.log", false);
+    lock(&TOOL_LOG).name("pintool.log", false);
+    crate::threads::claim_registers();
+    let command = COMMAND.get_or_init(|| match &line[1..] {
+        [switch, tool, own @ ..] if switch == "-standalone" => Command {
+            tool: Some(tool.into()),
+            line: own.to_vec(),
+            is_standalone: true,
+            ..Command::default()
+        },
+        _ => parse(line),
+    });
+    match &command.tool {
+        Some(tool) => std::process::exit(loader::run_tool(tool, command)),
+        None => process::PIN_StartProgram(None),
+    }
+}

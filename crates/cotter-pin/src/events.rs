@@ -1,0 +1,213 @@
+//! Cotter's events, passed on to the tool's callbacks.
+
+use std::ffi::OsString;
+use std::ops::Range;
+use std::os::unix::ffi::OsStringExt;
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+
+use cotter::Gpr::{Rax, Rdi, Rdx, Rsi};
+use cotter::{
+    ContextChange, Delivery, Exec, Exit, Fork, Image, Registers, Report, Signal, StoppedThread,
+    SystemCall, Tool, Trace,
+};
+
+use crate::callbacks::Event;
+use crate::constants::*;
+use crate::context::Context;
+use crate::ffi::lock;
+use crate::insert::buffers;
+use crate::threads::{self, PIN_ThreadId, State, THREAD_ID, Thread};
+use crate::{code, exceptions, images, locks, process};
+
+/// The Cotter tool that stands for a pintool.
+pub struct Pin;
+
+/// Pin tells a tool nothing of the end that an `exec` makes.
+static IS_REPLACED: AtomicBool = AtomicBool::new(false);
+/// Pin's process. The child of `posix_spawn` shares its memory, and counts as a thread.
+static PID: AtomicU32 = AtomicU32::new(0);
+/// The threads that are in `clone`, by the arguments that the new thread will find in its registers.
+static CLONES: Mutex<Vec<([u64; 2], u32)>> = Mutex::new(Vec::new());
+static IS_ENDING: AtomicBool = AtomicBool::new(false);
+
+pub fn is_ending() -> bool {
+    IS_ENDING.load(Relaxed)
+}
+
+fn code_of(exit: Exit) -> u64 {
+    match exit {
+        Exit::Status(status) => status.into(),
+        Exit::Signal(signal) => 128 + signal as u64,
+        Exit::Exec => 0,
+    }
+}
+
+fn id() -> u64 {
+    PIN_ThreadId().into()
+}
+
+/// Lends the callbacks of `event` a context whose changes take effect.
+fn with_context<const N: usize>(
+    event: Event,
+    registers: &mut Registers,
+    arguments: impl FnOnce(&mut Context) -> [u64; N],
+) {
+    if event.is_wanted() {
+        let mut context = Context::new(registers);
+        event.announce(&arguments(&mut context));
+        context.apply(registers);
+    }
+}
+
+fn standard(call: &SystemCall) -> u64 {
+    if call.is_32_bit() { SYSCALL_STANDARD_IA32_LINUX } else { SYSCALL_STANDARD_IA32E_LINUX }.into()
+}
+
+impl Tool for Pin {
+    type State = State;
+
+    fn trace(&'static self, trace: &Trace<Self>) {
+        code::instrument(trace);
+    }
+
+    fn image_loaded(&'static self, image: &Image) {
+        if threads::state().is_none() {
+            threads::assume_id(0);
+        }
+        images::loaded(image);
+    }
+
+    fn image_unloaded(&'static self, image: &Image) {
+        if !IS_REPLACED.load(Relaxed) {
+            images::unloaded(image);
+        }
+    }
+
+    fn code_changed(&'static self, code: Range<u64>) {
+        if !threads::state().is_some_and(|state| state.is_unmapping) {
+            Event::CodeChange.announce(&[code.start, code.end - 1]);
+        }
+    }
+
+    fn program_start(&'static self) {
+        PID.store(std::process::id(), Relaxed);
+        Event::ProgramStart.announce(&[]);
+    }
+
+    fn thread_start(&'static self, thread: &mut Thread) {
+        process::note_auxiliary_vector(thread);
+        threads::start(thread);
+        let mut clones = lock(&CLONES);
+        let parent = clones.iter().rposition(|it| it.0 == [thread[Rdi], thread[Rsi]]);
+        thread.state().parent = parent.map_or(0, |at| clones.remove(at).1);
+        drop(clones);
+        buffers::start(thread.state());
+        with_context(Event::ThreadStart, thread, |it| [id(), it.address(), 0]);
+    }
+
+    fn thread_end(&'static self, thread: &mut StoppedThread, state: State, exit: Exit) {
+        threads::forget_state(thread);
+        if exit == Exit::Exec && PID.load(Relaxed) == std::process::id() {
+            return;
+        }
+        let (id, mut context) = (thread.get(THREAD_ID), Context::of_stopped(thread));
+        buffers::drain(id, &mut context);
+        Event::ThreadFini.announce(&[id, context.address(), code_of(exit)]);
+        state.buffers.into_iter().for_each(|buffer| buffers::PIN_DeallocateBuffer(0, buffer));
+        threads::end(id as u32);
+    }
+
+    fn system_call_entry(&'static self, thread: &mut Thread, call: &mut SystemCall) {
+        with_context(Event::SystemCallEntry, thread, |it| [id(), it.address(), standard(call)]);
+        thread.state().is_unmapping = matches!(call.number, libc::SYS_munmap | libc::SYS_mmap);
+        match thread[Rax] as i64 {
+            _ if call.is_32_bit() => {}
+            // As under Pin, so that the child has a tool of its own.
+            libc::SYS_vfork => call.number = libc::SYS_fork,
+            libc::SYS_openat if thread[Rdx] as i32 == libc::O_RDONLY | libc::O_CLOEXEC => {
+                let path = cotter::read_string(thread[Rsi], libc::PATH_MAX as usize).ok();
+                thread.state().opened =
+                    path.map(|path| OsString::from_vec(path.into_bytes()).into());
+            }
+            libc::SYS_clone | libc::SYS_clone3 => {
+                let (mut clones, own) = (lock(&CLONES), thread.os_id());
+                // Forks and failures leave their entries behind.
+                let excess = clones.len().saturating_sub(1024);
+                clones.drain(..excess);
+                clones.push(([thread[Rdi], thread[Rsi]], own));
+            }
+            _ => {}
+        }
+    }
+
+    fn system_call_exit(&'static self, thread: &mut Thread, call: &SystemCall, result: &mut i64) {
+        thread.state().is_unmapping = false;
+        let own = std::mem::replace(&mut thread[Rax], *result as u64);
+        with_context(Event::SystemCallExit, thread, |it| [id(), it.address(), standard(call)]);
+        *result = std::mem::replace(&mut thread[Rax], own) as i64;
+    }
+
+    fn signal(&'static self, thread: &mut Thread, signal: &Signal) -> Delivery {
+        exceptions::intercept(thread, signal)
+    }
+
+    fn context_changed(
+        &'static self,
+        thread: &mut Thread,
+        from: &Registers,
+        change: ContextChange,
+    ) {
+        let (reason, signal) = match change {
+            ContextChange::Signal(signal) => (CONTEXT_CHANGE_REASON_SIGNAL, signal),
+            ContextChange::SignalReturn => (CONTEXT_CHANGE_REASON_SIGRETURN, 0),
+            ContextChange::FatalSignal(signal) => (CONTEXT_CHANGE_REASON_FATALSIGNAL, signal),
+        };
+        let mut from = Context::new(from);
+        let arguments = |to: &mut Context| {
+            let to = if reason == CONTEXT_CHANGE_REASON_FATALSIGNAL { 0 } else { to.address() };
+            [id(), reason.into(), from.address(), to, signal as u64]
+        };
+        with_context(Event::ContextChange, thread, arguments);
+    }
+
+    fn fork(&'static self, thread: &mut Thread, stage: Fork) {
+        let mut context = Context::new(thread);
+        let event = match stage {
+            Fork::Before => Event::BeforeFork,
+            Fork::InParent(child) => {
+                context.registers[Rax] = child.map_or(u64::MAX, Into::into);
+                Event::ForkInParent
+            }
+            Fork::InChild => {
+                PID.store(std::process::id(), Relaxed);
+                locks::survive_fork();
+                context.registers[Rax] = 0;
+                Event::ForkInChild
+            }
+        };
+        event.announce(&[id(), context.address()]);
+    }
+
+    fn exec(&'static self, exec: &mut Exec) {
+        process::follow(exec);
+    }
+
+    fn about_to_exit(&'static self, exit: Exit) {
+        IS_REPLACED.store(exit == Exit::Exec, Relaxed);
+        if exit != Exit::Exec {
+            IS_ENDING.store(true, Relaxed);
+            Event::PrepareForFini.announce(&[]);
+            Event::UnlockedFini.announce(&[code_of(exit)]);
+        }
+    }
+
+    fn finish(&'static self, report: &mut Report) -> std::io::Result<()> {
+        if report.exit() != Exit::Exec {
+            Event::Fini.announce(&[code_of(report.exit())]);
+            process::finalize_tool();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,137 @@
+//! Reading a list of `IARG_*`.
+
+use std::rc::Rc;
+
+use crate::constants::*;
+use crate::ffi::{Text, VaList};
+use crate::messages::fail;
+use crate::registers::{Reg, RegSet};
+
+/// One argument of the routine.
+#[derive(Clone)]
+pub struct Item {
+    pub kind: u32,
+    /// The constant, register or index that goes with it.
+    pub value: u64,
+    /// The registers of an `IARG_PARTIAL_CONTEXT` that the routine may change.
+    pub written: Option<Rc<RegSet>>,
+    /// Its place in a record of a trace buffer.
+    pub offset: u32,
+}
+
+#[derive(Clone)]
+pub struct List {
+    pub items: Vec<Item>,
+    pub order: i32,
+    pub result: Option<Reg>,
+    file: Text,
+    line: u32,
+}
+
+pub fn name(kind: u32) -> &'static str {
+    IARG_TYPE_NAMES.split(' ').nth(kind as usize).unwrap_or("an unknown IARG")
+}
+
+impl List {
+    pub const EMPTY: Self = Self {
+        items: Vec::new(),
+        order: CALL_ORDER_DEFAULT as i32,
+        result: None,
+        file: Text::NULL,
+        line: 0,
+    };
+
+    pub fn read(list: &mut VaList, has_offsets: bool) -> Self {
+        let mut this = Self::EMPTY;
+        this.extend(list, has_offsets);
+        this
+    }
+
+    /// Ends the run for a mistake in the call that this list is of.
+    pub fn refuse(&self, why: std::fmt::Arguments) -> ! {
+        fail!("{}:{}: {why}", self.file.string(), self.line)
+    }
+
+    fn extend(&mut self, list: &mut VaList, has_offsets: bool) {
+        loop {
+            match list.int() {
+                IARG_LAST => return,
+                IARG_FILE_NAME => self.file = list.text(),
+                IARG_LINE_NO => self.line = list.int(),
+                IARG_CALL_ORDER => self.order = list.int() as i32,
+                IARG_RETURN_REGS => self.result = Some(list.int()),
+                // The analysis compiler works these out for itself.
+                IARG_FAST_ANALYSIS_CALL | IARG_CHECK_INLINE => {}
+                IARG_PRESERVE | IARG_PROTOTYPE | IARG_EXPOSE => _ = list.word(),
+                IARG_IARGLIST => {
+                    // SAFETY: it is from `IARGLIST_Alloc`.
+                    let inner = unsafe { &*(list.word() as *const Self) };
+                    self.items.extend_from_slice(&inner.items);
+                    self.result = self.result.or(inner.result);
+                    self.order =
+                        if inner.order == Self::EMPTY.order { self.order } else { inner.order };
+                }
+                kind @ (IARG_REG_REFERENCE
+                | IARG_REG_CONST_REFERENCE
+                | IARG_CONTEXT..=IARG_PARTIAL_CONTEXT)
+                    if has_offsets =>
+                {
+                    fail!("{} cannot go into a trace buffer", name(kind))
+                }
+                kind => {
+                    let item = Item::read(kind, list);
+                    self.items
+                        .push(Item { offset: if has_offsets { list.int() } else { 0 }, ..item });
+                }
+            }
+        }
+    }
+}
+
+impl Item {
+    fn read(kind: u32, list: &mut VaList) -> Self {
+        let mut written = None;
+        let (kind, value) = match kind {
+            IARG_ADDRINT | IARG_PTR | IARG_UINT64 => (kind, list.word()),
+            IARG_BOOL => (kind, u64::from(list.int() != 0)),
+            IARG_UINT32
+            | IARG_REG_VALUE..=IARG_REG_CONST_REFERENCE
+            | IARG_MEMORYOP_PTR
+            | IARG_MULTI_ELEMENT_OPERAND
+            | IARG_SYSARG_REFERENCE
+            | IARG_SYSARG_VALUE
+            | IARG_FUNCARG_CALLSITE_REFERENCE..=IARG_FUNCARG_ENTRYPOINT_VALUE
+            | IARG_MEMORYOP_EA..=IARG_MEMORYOP_MASKED_ON => (kind, list.int().into()),
+            IARG_PARTIAL_CONTEXT => {
+                let (_read, set) = (list.word(), list.word());
+                // SAFETY: the tool passes the addresses of two sets.
+                written = unsafe { (set as *const RegSet).as_ref() }.copied().map(Rc::new);
+                (kind, 0)
+            }
+            IARG_G_ARG0_CALLEE..=IARG_G_ARG5_CALLEE => {
+                (IARG_FUNCARG_ENTRYPOINT_VALUE, (kind - IARG_G_ARG0_CALLEE).into())
+            }
+            IARG_G_ARG0_CALLER..=IARG_G_ARG5_CALLER => {
+                (IARG_FUNCARG_CALLSITE_VALUE, (kind - IARG_G_ARG0_CALLER).into())
+            }
+            IARG_SYSCALL_ARG0..=IARG_SYSCALL_ARG5 => {
+                (IARG_SYSARG_VALUE, (kind - IARG_SYSCALL_ARG0).into())
+            }
+            IARG_INVALID | IARG_LAST.. => {
+                fail!("{kind} is not an IARG_TYPE: the list lacks a value or its IARG_END")
+            }
+            _ => (kind, 0),
+        };
+        Self { kind, value, written, offset: 0 }
+    }
+}
+
+pub extern "C" fn IARGLIST_Alloc() -> Box<List> {
+    Box::new(List::EMPTY)
+}
+
+pub extern "C" fn IARGLIST_Free(_: Option<Box<List>>) {}
+
+pub extern "C" fn cotter_arguments_add(arguments: &mut List, list: &mut VaList) {
+    arguments.extend(list, false);
+}
