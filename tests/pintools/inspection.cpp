@@ -3,6 +3,11 @@
 // prints: mov eax, dword ptr [rsi-0x5] / MOVSB rcx / /lib64/ld-linux-x86-64.so.2 / 28 4.5 44332211
 #include "common.h"
 
+#include <sys/sem.h>
+#include <ustat.h>
+
+// What tools expect of Pin's own C library.
+struct file_handle { struct ustat a; union semun b; struct flock c; };
 static_assert(REG_RSP == 6 && REG_RFLAGS == 25 && REG_RIP == 26 && REG_XMM0 == 91, "Pin's numbers");
 
 static VOID Prepare() {

@@ -20,7 +20,10 @@
 #include <string>
 #include <vector>
 
+// Pin's runtime lacks this structure, so tools that decode system calls define their own.
+#define file_handle glibc_file_handle
 #include <fcntl.h>
+#undef file_handle
 #include <sys/syscall.h>
 #include <unistd.h>
 
