@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod pin;
+mod progress;
 mod reading;
 
 use std::process::ExitCode;

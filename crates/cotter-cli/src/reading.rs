@@ -11,7 +11,8 @@ use cotter_profile::report::{self, Format, View};
 use cotter_profile::{
     Builder, DEFAULT_MAX_CONTEXTS, PendingFile, Profile, gprof, memtrace, pcprofile,
 };
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::progress::Progress;
 
 #[derive(Args)]
 pub struct Report {
@@ -137,26 +138,16 @@ impl Output {
                 through(path, &mut file)?;
                 file.commit().map_err(in_file(path))
             }
-            None if is_binary && io::stdout().is_terminal() => {
+            None if is_binary && self.is_terminal() => {
                 Err(io::Error::other("this format is not for a terminal: give -o FILE"))
             }
             None => through("stdout".as_ref(), &mut io::stdout().lock()),
         }
     }
 
-    /// A bar on stderr, if that is a terminal on which the output would not mix with it.
-    fn progress(&self, length: u64) -> ProgressBar {
-        if length == 0 || (self.output.is_none() && io::stdout().is_terminal()) {
-            return ProgressBar::hidden();
-        }
-        bar(length)
+    fn is_terminal(&self) -> bool {
+        self.output.is_none() && io::stdout().is_terminal()
     }
-}
-
-fn bar(length: u64) -> ProgressBar {
-    let style = ProgressStyle::with_template("{wide_bar} {percent:>3}%, {eta} left");
-    let bar = ProgressBar::new(length).with_style(style.expect("the template is valid"));
-    bar.with_finish(ProgressFinish::AndClear)
 }
 
 /// Reads a file, or stdin. `read` also gets its length, if that is known.
@@ -182,7 +173,9 @@ fn read_profile(path: &Path) -> io::Result<Profile> {
 impl Report {
     fn merged(&self) -> io::Result<Profile> {
         let mut sum = None;
-        for path in bar(self.files.len() as u64).wrap_iter(self.files.iter()) {
+        let mut progress = Progress::new(self.files.len() as u64);
+        for path in &self.files {
+            progress.advance(1);
             let profile = read_profile(path)?;
             let new = || {
                 Builder::new(profile.events.clone(), profile.settings.clone(), self.max_contexts)
@@ -245,7 +238,8 @@ impl PcProfileDump {
 impl MemTraceDump {
     pub fn run(&self) -> io::Result<()> {
         read_from(self.file.as_deref(), |input, length| {
-            let input = self.output.progress(length).wrap_read(input);
+            // The output itself shows progress on a terminal.
+            let input = Progress::new(if self.output.is_terminal() { 0 } else { length }).of(input);
             self.output.write(self.format == TraceFormat::Champsim, |out| match self.format {
                 TraceFormat::Text => memtrace::write_text(input, self.thread, out),
                 TraceFormat::Champsim => {

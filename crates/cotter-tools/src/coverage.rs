@@ -1,18 +1,20 @@
 //! `cotter coverage`.
 //!
-//! Each block sets a flag when it starts and another before its last instruction. Each is one store,
-//! which waits for nothing. A block that has started and never ended was cut short by a signal.
+//! Each block sets a flag when it starts, and counts before its last instruction. One that has
+//! started and never ended was cut short by a signal. One that runs often is translated again with
+//! neither, so hot code runs as if there were no tool.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use cotter::{
-    Delivery, Exec, Exit, Image, ImageRole, Options, Report, Signal, Site, StoppedThread, Thread,
-    Tool, Trace,
+    Delivery, Exec, Exit, Image, ImageRole, Options, Report, Signal, StoppedThread, Thread, Tool,
+    Trace,
 };
 use cotter_profile::coverage;
 use rustc_hash::FxHashMap;
@@ -22,7 +24,8 @@ use crate::flow::aborts_instruction;
 use crate::process::{lock, pack, unpack};
 use crate::scope::{ImageOptions, Matched, Scope, ScopeOptions};
 
-const FLAGS_AT_ONCE: usize = 4096;
+/// About as many runs of a block's calls as take the time of translating it again.
+const OFTEN: u32 = 4096;
 const SYSTEM_FOLDERS: [&str; 4] = ["/lib", "/lib64", "/usr/lib", "/usr/lib64"];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -49,10 +52,33 @@ pub struct CoverageOptions {
     images: ImageOptions,
 }
 
-#[derive(Default)]
 struct Flags {
+    address: u64,
     has_started: AtomicBool,
-    has_ended: AtomicBool,
+    /// Threads may lose each other's counts, but it never returns to zero.
+    ends: AtomicU32,
+}
+
+impl Flags {
+    fn has_ended(&self) -> bool {
+        self.ends.load(Relaxed) > 0
+    }
+
+    #[inline(always)]
+    fn end(&self) {
+        let ends = self.ends.load(Relaxed) + 1;
+        self.ends.store(ends, Relaxed);
+        if ends >= OFTEN {
+            // The indirect call keeps the analysis compiler from following this path.
+            std::hint::black_box(Self::retire as fn(&Self))(self);
+        }
+    }
+
+    #[cold]
+    fn retire(&self) {
+        self.ends.store(1, Relaxed);
+        cotter::remove_instrumentation_in(self.address..self.address + 1);
+    }
 }
 
 /// The blocks of a loaded image that have been translated, by their starts and ends.
@@ -67,7 +93,6 @@ struct Blocks {
 struct Progress {
     loaded: BTreeMap<usize, Blocks>,
     unloaded: coverage::Coverage,
-    spare_flags: &'static [Flags],
 }
 
 /// Finds the blocks, functions and lines that run.
@@ -76,8 +101,6 @@ pub struct Coverage {
     scope: Scope,
     destination: Destination,
     progress: Mutex<Progress>,
-    /// Stores from several threads would fight over the flags' cache lines, so then blocks look first.
-    has_threads: AtomicBool,
 }
 
 impl Blocks {
@@ -101,13 +124,12 @@ impl Coverage {
             scope: Scope::new(ScopeOptions { images, ..ScopeOptions::default() }),
             destination: Destination::new(output.unwrap_or(default.into()), run),
             progress: Mutex::default(),
-            has_threads: AtomicBool::new(false),
         }
     }
 
     fn add(&self, Blocks { image, flags, interruptions }: &Blocks, to: &mut coverage::Coverage) {
         let blocks = flags.iter().filter_map(|(&(start, end), flags)| match flags {
-            _ if flags.has_ended.load(Relaxed) => Some(start..end),
+            _ if flags.has_ended() => Some(start..end),
             _ if flags.has_started.load(Relaxed) => {
                 let (address, has_begun) =
                     interruptions.range((start, true)..(end, false)).last()?;
@@ -121,18 +143,6 @@ impl Coverage {
     fn note_interruption(&self, address: u64, has_begun: bool) {
         if let Some(blocks) = Blocks::around(&mut lock(&self.progress).loaded, address) {
             blocks.interruptions.insert((address, has_begun));
-        }
-    }
-
-    fn set_at(&self, site: Site<Self>, flag: &'static AtomicBool) {
-        match self.has_threads.load(Relaxed) {
-            false => site.call((), move |()| flag.store(true, Relaxed)),
-            true => site.call((), move |()| {
-                if !flag.load(Relaxed) {
-                    std::hint::cold_path();
-                    flag.store(true, Relaxed);
-                }
-            }),
         }
     }
 
@@ -172,32 +182,22 @@ impl Tool for Coverage {
         loaded.remove(&image.id()).inspect(|blocks| self.add(blocks, unloaded));
     }
 
-    fn thread_start(&self, thread: &mut Thread<Self>) {
-        let is_thread = thread.os_id() != std::process::id();
-        if is_thread && !self.has_threads.swap(true, Relaxed) {
-            cotter::remove_instrumentation();
-        }
-    }
-
     fn trace(&self, trace: &Trace<Self>) {
-        let Progress { loaded, spare_flags, .. } = &mut *lock(&self.progress);
+        let loaded = &mut lock(&self.progress).loaded;
         let Some(Blocks { flags, .. }) = Blocks::around(loaded, trace.address()) else { return };
         for block in trace.blocks() {
-            let Flags { has_started, has_ended } =
-                *flags.entry((block.address(), block.range().end)).or_insert_with(|| {
-                    if spare_flags.is_empty() {
-                        *spare_flags =
-                            Vec::from_iter((0..FLAGS_AT_ONCE).map(|_| Flags::default())).leak();
-                    }
-                    spare_flags.split_off_first().expect("some have been added")
-                });
-            if has_ended.load(Relaxed) {
+            let Range { start: address, end } = block.range();
+            let new = || {
+                &*Box::leak(Box::new(Flags { address, has_started: false.into(), ends: 0.into() }))
+            };
+            let flags = *flags.entry((address, end)).or_insert_with(new);
+            if flags.has_ended() {
                 continue;
             }
             if block.instructions().len() > 1 {
-                self.set_at(block.before(), has_started);
+                block.before().call((), move |()| flags.has_started.store(true, Relaxed));
             }
-            self.set_at(block.last().before(), has_ended);
+            block.last().before().call((), move |()| flags.end());
         }
     }
 

@@ -121,7 +121,7 @@ impl Graph {
     fn assign_samples(&mut self, gmon: &Gmon) {
         for (&(low, high), bins) in &gmon.histograms {
             let width = ((high - low) / 2) as f64 / bins.len() as f64;
-            self.bytes_per_bin = (2.0 * width).round() as u64;
+            self.bytes_per_bin = (2.0 * width + 0.5) as u64;
             for (index, &count) in bins.iter().enumerate().filter(|it| *it.1 > 0) {
                 let [start, end] =
                     [index, index + 1].map(|it| low / 2 + (width * it as f64) as u64);

@@ -36,7 +36,8 @@ const PREFIXES: [(&str, f64); 8] = [
 
 /// Times that differ only by rounding are equal.
 fn by_time(a: f64, b: f64) -> Ordering {
-    (a * 1e9).round().total_cmp(&(b * 1e9).round())
+    let nanoseconds = |time: f64| (time * 1e9 + 0.5) as u128;
+    nanoseconds(a).cmp(&nanoseconds(b))
 }
 
 pub fn flat_profile(graph: &Graph, options: &Options, out: &mut impl Write) -> io::Result<()> {
