@@ -25,7 +25,7 @@ use crate::process::{lock, pack, unpack};
 use crate::scope::{ImageOptions, Matched, Scope, ScopeOptions};
 
 /// About as many runs of a block's calls as take the time of translating it again.
-const OFTEN: u32 = 4096;
+const OFTEN: u32 = 128;
 const SYSTEM_FOLDERS: [&str; 4] = ["/lib", "/lib64", "/usr/lib", "/usr/lib64"];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
