@@ -11,6 +11,13 @@ struct file_handle { struct ustat a; union semun b; struct flock c; };
 static_assert(REG_RSP == 6 && REG_RFLAGS == 25 && REG_RIP == 26 && REG_XMM0 == 91, "Pin's numbers");
 
 static VOID Prepare() {
+    for (int round = 0; round < 2; round++) {
+        volatile long* memory = static_cast<long*>(malloc(64));
+        // cppcheck-suppress uninitdata
+        ASSERTX(memory[5] == 0);
+        memory[5] = 1;
+        free(const_cast<long*>(memory));
+    }
     OnRoutine("probe", [](RTN probe) {
         const INS ret = RTN_InsTail(probe), load = INS_Prev(ret), copy = INS_Prev(load);
         cout << INS_Disassemble(load) << "\n"

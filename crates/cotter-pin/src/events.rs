@@ -87,7 +87,7 @@ impl Tool for Pin {
 
     fn code_changed(&'static self, code: Range<u64>) {
         if !threads::state().is_some_and(|state| state.is_unmapping) {
-            Event::CodeChange.announce(&[code.start, code.end - 1]);
+            Event::CodeChange.announce(&[code.start, code.end]);
         }
     }
 

@@ -21,7 +21,8 @@ const EMPTY_FOLDERS: [&str; 4] = [
 /// `-nostdlib`, so together they supply the system's runtime.
 fn stand_ins() -> impl Iterator<Item = (String, Vec<u8>)> {
     let libraries = [
-        ("lib/libpin.a lib/libpindwarf.so lib/libpin3dwarf.so", ""),
+        ("lib/libpin.a", "zeroing.o"),
+        ("lib/libpindwarf.so lib/libpin3dwarf.so", ""),
         ("runtime/pincrt/crtendS.o runtime/pincrt/libdwarf.so", ""),
         (
             "runtime/pincrt/libc++.so runtime/pincrt/libc++abi.so runtime/pincrt/libstlport-dynamic.so",

@@ -72,7 +72,7 @@ fn write_error(text: &str, kind: u32, is_fatal: bool, arguments: &[String]) -> b
 
 fn end(prefix: &str, text: &str, kind: u32, arguments: &[String]) -> ! {
     let line = format!("{prefix}{}\n", text.trim_end());
-    lock(&PIN_LOG).write(line.as_bytes());
+    lock(&PIN_LOG).write(line.replacen(": ", ":  ", 1).as_bytes());
     Some(lock(&TOOL_LOG))
         .filter(|log| log.file.is_some())
         .into_iter()

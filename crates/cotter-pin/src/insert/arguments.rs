@@ -365,11 +365,21 @@ impl<'a> Arguments<'a> {
     }
 
     fn area_size(&mut self, position: usize) -> Word {
-        self.of_elements(position, |all| {
+        let size = |all: &[Element]| {
             all.iter()
                 .map(|it| it.address + it.size as u64)
                 .max()
                 .map_or(0, |end| end - all[0].address)
-        })
+        };
+        let (instruction, operand) = (***self.entry, self.entry.accesses()[position]);
+        if self.point == IPOINT_BEFORE || operand.is_written() {
+            return self.of_elements(position, size);
+        }
+        let saved = ToolRegister::numbered(FIRST_SAVED + position);
+        let before = self.entry.before().order(i32::MAX);
+        before.call_into(saved, arg::Registers, move |all| {
+            size(&all.elements(&instruction, &operand))
+        });
+        word(saved)
     }
 }
