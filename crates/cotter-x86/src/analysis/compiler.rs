@@ -112,7 +112,8 @@ impl Compiler {
         let History { builds, .. } = self.history.get(&call.function).copied().unwrap_or_default();
         if builds / COLD_BUILDS > self.generality(&call) {
             let general = self.invocation(&call, builds / COLD_BUILDS, wants_result, host);
-            if !general.snippet.always_escapes() {
+            // Without its constants, a routine may have to take a full call each time.
+            if general.snippet.escapes.is_empty() && !general.snippet.is_shared() {
                 return Invocation { deferred: Some(call.arguments.into()), ..general };
             }
         }
