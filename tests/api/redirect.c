@@ -17,6 +17,8 @@ FUNCTION(moved_string, "mov %rdx, %rcx; rep movsq; mov %rdi, %rax; ret");
 FUNCTION(moved_xlat, "xchg %rdi, %rbx; xlat; mov %rdi, %rbx; movzbl %al, %eax; ret");
 FUNCTION(call_xlat, "mov %rsi, %rax; jmp moved_xlat");
 FUNCTION(moved_bit, "xor %eax, %eax; bts %rsi, (%rdi); setc %al; ret");
+// Here the tool adds the third argument to the destination alone.
+FUNCTION(narrow_copy, "mov $2, %ecx; addr32 rep movsq; lea (%rdi, %rsi), %rax; ret");
 
 static long low[2 * SHIFT / 8];
 
@@ -40,6 +42,10 @@ int main(void) {
     CHECK_EQ(moved_bit(low, 64L * 20 + 3), 0);
     CHECK_EQ(moved_bit(low + 21, -64L + 3), 1);
     CHECK_EQ(high[20], 8);
+    long *source = mmap(NULL, PAGE, RW, MAP_PRIVATE | MAP_ANONYMOUS | MAP_32BIT, -1, 0);
+    source[0] = 5, source[1] = 6;
+    CHECK_EQ(narrow_copy(8L, (long)source + (1L << 40), high + 23), 24 + (long)(source + 2));
+    CHECK(high[24] == 5 && high[25] == 6);
     for (int index = 0; index < SHIFT / 8; index++) CHECK_EQ(low[index], 0);
     return ok();
 }

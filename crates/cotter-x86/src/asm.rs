@@ -514,11 +514,20 @@ pub(crate) fn replace_gs_with_fs(instruction: &mut [u8]) {
 
 /// Makes a string instruction run once.
 pub(crate) fn remove_repeat(instruction: &mut [u8]) {
+    remove_prefixes(instruction, &[0xf2, 0xf3]);
+}
+
+/// Makes `instruction` use 64-bit addresses.
+pub(crate) fn widen_addresses(instruction: &mut [u8]) {
+    remove_prefixes(instruction, &[ADDRESS_SIZE_PREFIX]);
+}
+
+fn remove_prefixes(instruction: &mut [u8], prefixes: &[u8]) {
     // Repeating the segment prefix in its place changes nothing else, not even the length.
     let count = prefix_count(instruction);
     let segment = instruction[..count].iter().rfind(|byte| matches!(byte, 0x64 | 0x65));
     let idle = segment.copied().unwrap_or(0x3e);
-    instruction[..count].iter_mut().filter(|b| matches!(b, 0xf2 | 0xf3)).for_each(|b| *b = idle);
+    instruction[..count].iter_mut().filter(|b| prefixes.contains(b)).for_each(|b| *b = idle);
 }
 
 #[cfg(test)]

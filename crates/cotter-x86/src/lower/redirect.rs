@@ -8,7 +8,7 @@ use super::Lowering;
 use super::borrow::spill_slot;
 use crate::Gpr::{self, Rbp, Rsp};
 use crate::analysis::Input;
-use crate::asm::{Mem, Width, remove_segment};
+use crate::asm::{Mem, Width, remove_segment, widen_addresses};
 use crate::inspect::Displaced;
 use crate::marks::Stage;
 use crate::slots::Slots;
@@ -44,6 +44,17 @@ impl Lowering<'_> {
         let mut moved: Vec<_> = self.redirections().filter(|it| !it.0.is_explicit).collect();
         moved.dedup_by_key(|it| it.0.address);
         let mut bytes = bytes.to_vec();
+        if moved.iter().any(|it| it.0.address.form.narrow) {
+            // The new address may need all 64 bits.
+            widen_addresses(&mut bytes);
+            for MemoryOperand { address, .. } in instruction.memory_operands() {
+                let stays = moved.iter().all(|it| it.0.address != address);
+                if let Some(base) = address.form.base.filter(|_| stays) {
+                    self.out.asm.mov(Width::Dword, base, base);
+                    self.overwrote(GprSet::EMPTY.with(base));
+                }
+            }
+        }
         for &(MemoryOperand { address, .. }, slot) in &moved {
             let base = address.form.base.expect("an implicit operand has a base");
             self.load_input(base, Input::Slot(slot), GprSet::EMPTY);
@@ -80,7 +91,8 @@ impl Lowering<'_> {
                     },
                 );
                 asm.load(Width::Qword, spare, spill_slot(base));
-                asm.lea(Width::Qword, advanced, Mem::sum(advanced, spare));
+                let width = if address.form.narrow { Width::Dword } else { Width::Qword };
+                asm.lea(width, advanced, Mem::sum(advanced, spare));
             }
         }
     }

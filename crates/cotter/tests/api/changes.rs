@@ -28,6 +28,10 @@ fn starting_with(image: &Image, prefix: &str) -> impl Iterator<Item = Listing<At
 
 fn redirect(image: &Image) {
     let registers = [(); 2].map(|()| ToolRegister::claim().unwrap());
+    let narrow = listing::<AtLoad>(image, "narrow_copy");
+    let copy = narrow.instructions().nth(1).unwrap();
+    copy.before().call_into(registers[0], (cotter::Gpr::Rdx, Rdi), |(base, offset)| base + offset);
+    copy.memory().find(|it| it.is_written()).unwrap().redirect(registers[0]);
     for listing in starting_with(image, "moved_") {
         let instruction = listing.instructions().nth(1).unwrap();
         for (operand, register) in instruction.memory().zip(registers) {
