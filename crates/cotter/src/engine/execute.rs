@@ -126,7 +126,7 @@ impl Thread {
             ExitKind::Jump(target) | ExitKind::Branch(target) => (target, Entry::Jump),
             ExitKind::Call(target) => (target, Entry::Call),
             ExitKind::X87 => {
-                self.correct_x87_environment(run.generation);
+                self.correct_x87_environment(run.generation, site);
                 run.resume = site;
                 return None;
             }

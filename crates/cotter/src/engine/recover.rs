@@ -134,10 +134,10 @@ impl Thread {
         }
     }
 
-    pub(super) fn correct_x87_environment(&self, generation: &Generation) {
+    pub(super) fn correct_x87_environment(&self, generation: &Generation, site: u64) {
         let stored = &self.local.slots.x87_environment[3];
         if let Some(located) =
-            generation.with_low_half(stored.get()).and_then(|at| generation.locate(at, true))
+            generation.with_low_half(stored.get(), site).and_then(|at| generation.locate(at, true))
         {
             stored.set(located.recovery.instruction.address as u32);
         }

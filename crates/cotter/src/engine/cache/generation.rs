@@ -83,12 +83,14 @@ impl Generation {
         self.contents().exit(exit)
     }
 
-    /// A cache address that ends in these 32 bits.
-    pub fn with_low_half(&self, low: u32) -> Option<u64> {
-        self.contents().chunks.iter().map(|chunk| chunk.range()).find_map(|chunk| {
+    /// The cache address that ends in these 32 bits. Of several, it is the one closest to `near`.
+    pub fn with_low_half(&self, low: u32, near: u64) -> Option<u64> {
+        let contents = self.contents();
+        let candidates = contents.chunks.iter().map(|chunk| chunk.range()).filter_map(|chunk| {
             let address = chunk.start + u64::from(low.wrapping_sub(chunk.start as u32));
             chunk.contains(&address).then_some(address)
-        })
+        });
+        candidates.min_by_key(|address| address.abs_diff(near))
     }
 
     /// The guest's state at a cache address, if it can be recovered there.
