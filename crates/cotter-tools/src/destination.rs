@@ -7,7 +7,7 @@ use std::path::{self, Path, PathBuf};
 use std::process;
 use std::sync::OnceLock;
 
-use cotter::{Exec, Options};
+use cotter::{Exec, Options, expand_output_name};
 use cotter_profile::PendingFile;
 use serde::{Deserialize, Serialize};
 
@@ -29,37 +29,9 @@ pub struct Destination {
     plan: OnceLock<Plan>,
 }
 
-/// Expands all but `%p`, at which it splits.
-fn expand(template: &[u8]) -> io::Result<Vec<Vec<u8>>> {
-    let mut pieces = vec![Vec::new()];
-    let mut bytes = template.iter().copied();
-    while let Some(byte) = bytes.next() {
-        let text = match (byte == b'%').then(|| bytes.next()) {
-            None | Some(Some(b'%')) => vec![byte],
-            Some(Some(b'p')) => {
-                pieces.push(Vec::new());
-                continue;
-            }
-            Some(Some(b'h')) => rustix::system::uname().nodename().to_bytes().into(),
-            Some(Some(b'q'))
-                if bytes.next() == Some(b'{') && bytes.clone().any(|it| it == b'}') =>
-            {
-                let name: Vec<_> = bytes.by_ref().take_while(|&it| it != b'}').collect();
-                let name = OsStr::from_bytes(&name);
-                let unset =
-                    || io::Error::other(format!("the variable {} is not set", name.display()));
-                std::env::var_os(name).ok_or_else(unset)?.as_bytes().into()
-            }
-            Some(_) => return Err(io::Error::other("a % must start %p, %h, %q{VAR} or %%")),
-        };
-        pieces.last_mut().expect("it starts with one").extend(text);
-    }
-    Ok(pieces)
-}
-
 impl Plan {
     fn new(template: &Path) -> io::Result<Self> {
-        let mut pieces = expand(template.as_os_str().as_bytes())?;
+        let mut pieces = expand_output_name(template).map_err(io::Error::other)?;
         if !pieces[0].starts_with(b"/") {
             pieces[0] = [path::absolute(".")?.join("").as_os_str().as_bytes(), &pieces[0]].concat();
         }

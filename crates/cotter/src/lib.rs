@@ -58,3 +58,4 @@ pub use x86::Registers;
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/tutorial.md")]
 struct Tutorial;
+pub use linux::output::expand_output_name;

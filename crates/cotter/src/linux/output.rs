@@ -30,8 +30,10 @@ pub enum Output {
     },
 }
 
-/// Expands all but `%p`, at which it splits.
-fn expand(template: &[u8]) -> Result<Vec<Vec<u8>>, String> {
+/// Expands the value of `-o`, for a tool that writes its own file. The result is the name, in the
+/// pieces that a pid goes between.
+pub fn expand_output_name(template: &Path) -> Result<Vec<Vec<u8>>, String> {
+    let template = template.as_os_str().as_bytes();
     let (mut pieces, mut piece, mut rest) = (Vec::new(), Vec::new(), template);
     loop {
         rest = match rest {
@@ -81,7 +83,7 @@ impl Output {
             Some(errno) => failure(sys::describe(errno)),
             None => failure(error.to_string()),
         };
-        let mut pieces = expand(template.as_os_str().as_bytes()).map_err(failure)?;
+        let mut pieces = expand_output_name(template).map_err(failure)?;
         if !pieces[0].starts_with(b"/") {
             let folder = std::env::current_dir().map_err(system)?;
             pieces[0] = [folder.as_os_str().as_bytes(), b"/", &pieces[0]].concat();
