@@ -183,7 +183,7 @@ impl Marks {
         if !self.known.number.is_some_and(|number| number.is_to_same_number(&update)) {
             let (is_host, place) = match update.place {
                 Place::Host(address) => (true, address),
-                Place::State(offset) => (false, offset as u64),
+                Place::Slot(offset) => (false, offset as u64),
             };
             self.record(
                 NUMBER,
@@ -216,7 +216,13 @@ pub fn recover(mut stream: &[u8], start: Target, wanted: u32, is_fault: bool) ->
         owed: Vec::new(),
     };
     let (mut offset, mut next, mut next_tally, mut tally) = (0, start, 0, None);
-    let mut number = Update { place: Place::Host(0), is_wide: false, is_atomic: false, amount: 0 };
+    let mut number = Update {
+        place: Place::Host(0),
+        is_wide: false,
+        is_atomic: false,
+        may_drift: false,
+        amount: 0,
+    };
     let (mut found, mut digressions) = (None, Vec::new());
     while let Some((&tag, rest)) = stream.split_first() {
         stream = rest;
@@ -244,8 +250,8 @@ pub fn recover(mut stream: &[u8], start: Target, wanted: u32, is_fault: bool) ->
             NUMBER => {
                 let (place, [is_host, is_wide, is_atomic]) =
                     (u64::from_le_bytes(take(stream)), take(stream).map(|it| it == 1));
-                let place = if is_host { Place::Host(place) } else { Place::State(place as i32) };
-                number = Update { place, is_wide, is_atomic, amount: 0 };
+                let place = if is_host { Place::Host(place) } else { Place::Slot(place as usize) };
+                number = Update { place, is_wide, is_atomic, ..number };
             }
             OWE => Update { amount: i32::from_le_bytes(take(stream)).into(), ..number }
                 .add_to(&mut now.owed),

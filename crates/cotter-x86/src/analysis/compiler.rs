@@ -9,6 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::explore::Explorer;
 use super::host::HostCode;
 use super::ir::Needs;
+use super::snippet::Wanted;
 use super::value::{State, Value};
 use super::{Argument, Call, Host, Input, Invocation, Obstacle, Snippet};
 
@@ -17,9 +18,14 @@ const PATIENCE: u32 = 4;
 /// After this many forms of any kind the same holds, but only until a site is hot.
 const COLD_BUILDS: u32 = 64;
 
+/// Beyond this many snippets, those that no code refers to are forgotten.
+const REMEMBERED: usize = 2048;
+
 #[derive(Clone, Copy, Default)]
 struct History {
-    builds: u32,
+    cold_builds: u32,
+    /// Of any form that has had its constants.
+    fewest_escapes: Option<usize>,
     disappointments: u32,
 }
 
@@ -56,7 +62,7 @@ struct Key {
     /// The environment's address, which differs between calls that are alike, is left as junk.
     arguments: Vec<Value>,
     environment: Arc<[u128]>,
-    wants_result: bool,
+    wanted: Wanted,
 }
 
 /// The compiler, with what it has learnt.
@@ -65,6 +71,8 @@ pub struct Compiler {
     code: HostCode,
     facts: InstructionInfoFactory,
     snippets: FxHashMap<Key, Arc<Snippet>>,
+    /// How many were left when some were last forgotten.
+    survivors: usize,
     history: FxHashMap<u64, History>,
     /// What has been explained, if explanations are wanted.
     explained: Option<FxHashSet<(u64, std::mem::Discriminant<Treatment>)>>,
@@ -79,6 +87,7 @@ impl Compiler {
             code: HostCode::default(),
             facts: InstructionInfoFactory::new(),
             snippets: FxHashMap::default(),
+            survivors: 0,
             history: FxHashMap::default(),
             explained: explains.then(FxHashSet::default),
             explanations: Vec::new(),
@@ -88,6 +97,7 @@ impl Compiler {
     /// Frees the snippets that no code uses any more.
     pub fn forget_snippets(&mut self) {
         self.snippets.clear();
+        self.survivors = 0;
     }
 
     /// What is new since the last call.
@@ -100,7 +110,7 @@ impl Compiler {
         &mut self,
         call: &Call,
         resolve: impl Fn(Input) -> Input,
-        wants_result: bool,
+        wanted: Wanted,
         host: &dyn Host,
     ) -> Invocation {
         let resolved = |argument: &Argument| match *argument {
@@ -109,23 +119,42 @@ impl Compiler {
         };
         let arguments = call.arguments.iter().map(resolved).collect();
         let call = Call { arguments, environment: Arc::clone(&call.environment), ..*call };
-        let History { builds, .. } = self.history.get(&call.function).copied().unwrap_or_default();
-        if builds / COLD_BUILDS > self.generality(&call) {
-            let general = self.invocation(&call, builds / COLD_BUILDS, wants_result, host);
+        let history = self.history.get(&call.function).copied().unwrap_or_default();
+        let generality = history.cold_builds / COLD_BUILDS;
+        if generality > self.generality(&call) {
+            let general = self.cold_invocation(&call, generality, wanted, host);
             // Without its constants, a routine may have to take a full call each time.
-            if general.snippet.escapes.is_empty() && !general.snippet.is_shared() {
+            let snippet = &general.snippet;
+            if snippet.escapes.len() <= history.fewest_escapes.unwrap_or(0)
+                && !snippet.always_escapes()
+                && !snippet.is_shared()
+            {
                 return Invocation { deferred: Some(call.arguments.into()), ..general };
             }
         }
-        self.invocation(&call, self.generality(&call), wants_result, host)
+        self.cold_invocation(&call, self.generality(&call), wanted, host)
     }
 
-    pub(super) fn specialise(&mut self, it: &mut Invocation, wants_result: bool, host: &dyn Host) {
+    fn cold_invocation(
+        &mut self,
+        call: &Call,
+        generality: u32,
+        wanted: Wanted,
+        host: &dyn Host,
+    ) -> Invocation {
+        let (invocation, is_new) = self.invocation(call, generality, wanted, host);
+        if is_new {
+            self.history.entry(call.function).or_default().cold_builds += 1;
+        }
+        invocation
+    }
+
+    pub(super) fn specialise(&mut self, it: &mut Invocation, wanted: Wanted, host: &dyn Host) {
         if let Some(arguments) = it.deferred.take() {
             let (function, environment) = (it.snippet.function, Arc::clone(&it.environment));
             let call =
                 Call { function, arguments: arguments.into(), environment, origin: it.origin };
-            *it = self.invocation(&call, self.generality(&call), wants_result, host);
+            *it = self.invocation(&call, self.generality(&call), wanted, host).0;
         }
     }
 
@@ -135,13 +164,14 @@ impl Compiler {
         if self.inlines { earned } else { 2 }
     }
 
+    /// Also says whether the snippet had to be built.
     fn invocation(
         &mut self,
         call: &Call,
         generality: u32,
-        wants_result: bool,
+        wanted: Wanted,
         host: &dyn Host,
-    ) -> Invocation {
+    ) -> (Invocation, bool) {
         let environment = Input::Constant(call.environment.as_ptr() as u64);
         let classify = |argument: &Argument| match *argument {
             Argument::Value(input @ Input::Constant(value)) if generality == 0 => {
@@ -157,19 +187,33 @@ impl Compiler {
         let (arguments, inputs) = call.arguments.iter().map(classify).unzip();
         let constant_bytes =
             if generality < 2 { Arc::clone(&call.environment) } else { Arc::default() };
-        let key =
-            Key { function: call.function, arguments, environment: constant_bytes, wants_result };
-        let snippet = self.snippets.get(&key).cloned().unwrap_or_else(|| {
+        let key = Key { function: call.function, arguments, environment: constant_bytes, wanted };
+        let known = self.snippets.get(&key).cloned();
+        let is_new = known.is_none();
+        let snippet = known.unwrap_or_else(|| {
             let snippet = Arc::new(self.build(&key, host));
             let history = self.history.entry(call.function).or_default();
-            history.builds += 1;
             history.disappointments += u32::from(snippet.is_shared() || snippet.always_escapes());
+            if generality == 0 {
+                let fewest = history.fewest_escapes.get_or_insert(usize::MAX);
+                *fewest = snippet.escapes.len().min(*fewest);
+            }
             self.explain(call, &snippet, host);
-            self.snippets.insert(key, Arc::clone(&snippet));
+            self.remember(key, Arc::clone(&snippet));
             snippet
         });
-        let environment = Arc::clone(&call.environment);
-        Invocation { snippet, inputs, origin: call.origin, environment, deferred: None }
+        let environment =
+            Arc::clone(if generality < 2 { &snippet.environment } else { &call.environment });
+        (Invocation { snippet, inputs, origin: call.origin, environment, deferred: None }, is_new)
+    }
+
+    /// Most forms for a hot site's own constants are used once, and copied into its code.
+    fn remember(&mut self, key: Key, snippet: Arc<Snippet>) {
+        if self.snippets.len() >= REMEMBERED.max(2 * self.survivors) {
+            self.snippets.retain(|_, it| Arc::strong_count(it) > 1 || it.is_shared());
+            self.survivors = self.snippets.len();
+        }
+        self.snippets.insert(key, snippet);
     }
 
     fn build(&mut self, key: &Key, host: &dyn Host) -> Snippet {
@@ -180,21 +224,30 @@ impl Compiler {
             .map(|&it| if it == Value::Junk { environment } else { it })
             .collect();
         let first = (!self.inlines).then_some(Obstacle::Disabled);
-        let attempt = |obstacle| {
+        let mut attempt = |wanted, obstacle| {
             let explorer = Explorer {
                 host,
                 code: &mut self.code,
                 facts: &mut self.facts,
                 environment: &key.environment,
+                seeks_verdict: wanted == Wanted::Verdict,
                 anchor: None,
                 state: State::at_entry(),
                 ops: Vec::new(),
                 needs: Needs::default(),
             };
             let graph = explorer.explore(key.function, &arguments, obstacle);
-            Snippet::new(graph, &arguments, key.wants_result, Arc::clone(&key.environment))
+            Snippet::new(graph, &arguments, wanted, Arc::clone(&key.environment))
         };
-        [first, Some(Obstacle::Size)].into_iter().find_map(attempt).expect("a full call is small")
+        let wanted = match key.wanted {
+            Wanted::Verdict => match attempt(Wanted::Verdict, first) {
+                Some(snippet) if snippet.is_self_contained() => return snippet,
+                _ => Wanted::Result,
+            },
+            other => other,
+        };
+        let plain = attempt(wanted, first).or_else(|| attempt(wanted, Some(Obstacle::Size)));
+        plain.expect("a full call is small")
     }
 
     fn explain(&mut self, call: &Call, snippet: &Snippet, host: &dyn Host) {

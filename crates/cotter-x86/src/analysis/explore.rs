@@ -3,14 +3,18 @@
 use std::collections::BTreeSet;
 use std::mem::offset_of;
 
-use iced_x86::{Code, ConditionCode, FlowControl, Instruction, InstructionInfoFactory};
+use iced_x86::{
+    Code, ConditionCode, FlowControl, Instruction, InstructionInfoFactory, Register, RflagsBits,
+};
 use rustc_hash::FxHashMap;
 
 use super::host::HostCode;
 use super::ir::{ANCHOR, Block, Departure, End, Needs, Op, Source};
+use super::step::plain;
 use super::value::{State, Value, frame_word};
 use super::{Host, Obstacle, fold};
 use crate::Gpr::{self, *};
+use crate::asm::NOT_EQUAL;
 use crate::slots::Slots;
 
 const ARGUMENT_REGISTERS: [Gpr; 6] = [Rdi, Rsi, Rdx, Rcx, R8, R9];
@@ -26,6 +30,7 @@ pub(super) struct Explorer<'a> {
     pub facts: &'a mut InstructionInfoFactory,
     /// The call's constant bytes.
     pub environment: &'a [u128],
+    pub seeks_verdict: bool,
     pub anchor: Option<u64>,
     pub state: State,
     pub ops: Vec<Op>,
@@ -37,9 +42,13 @@ pub(super) struct Graph {
     pub blocks: Vec<Block>,
     /// For each block, the address of its first instruction and what is known there.
     starts: Vec<(u64, State)>,
-    indices: FxHashMap<(u64, Vec<u64>), usize>,
+    indices: FxHashMap<Junction, usize>,
     stale: BTreeSet<usize>,
+    seeks_verdict: bool,
 }
+
+/// Paths join where they have the same address, calls and verdict so far.
+type Junction = (u64, Vec<u64>, Option<u64>);
 
 impl State {
     pub fn departure(&self, address: u64, obstacle: (u64, Obstacle), needs_flags: bool) -> End {
@@ -49,10 +58,15 @@ impl State {
 }
 
 impl Graph {
+    fn junction(&self, address: u64, state: &State) -> Junction {
+        let verdict = state[Rax].constant().filter(|&it| self.seeks_verdict && it <= 1);
+        (address, state.calls.clone(), verdict)
+    }
+
     /// Adds an edge to `address`, and returns the block there.
     fn reach(&mut self, address: u64, state: &State) -> usize {
         let next = self.blocks.len();
-        let index = *self.indices.entry((address, state.calls.clone())).or_insert(next);
+        let index = *self.indices.entry(self.junction(address, state)).or_insert(next);
         if index == next {
             self.blocks.push(Block { ops: Vec::new(), end: End::Return, needs: Needs::default() });
             self.starts.push((address, state.clone()));
@@ -106,6 +120,7 @@ impl Explorer<'_> {
             starts: vec![(function, State::at_entry())],
             indices: FxHashMap::default(),
             stale: BTreeSet::new(),
+            seeks_verdict: self.seeks_verdict,
         };
         let at_entry = self.state.clone();
         graph.reach(function, &at_entry);
@@ -174,6 +189,9 @@ impl Explorer<'_> {
             }
             Code::Call_rel32_64 | Code::Call_rm64 => self.enter(raw).map(Followed::To),
             Code::Retnq => match (self.state[Rsp], self.state.calls.last()) {
+                (Value::Stack(0), None) if self.seeks_verdict => {
+                    self.verdict(address, graph).map(Followed::End)
+                }
                 (Value::Stack(0), None) => Ok(Followed::End(End::Return)),
                 (Value::Stack(top), Some(&caller))
                     if frame_word(top)
@@ -203,7 +221,7 @@ impl Explorer<'_> {
             _ => {
                 self.step(&decoded)?;
                 let next = raw.next_ip();
-                let is_join = graph.indices.contains_key(&(next, self.state.calls.clone()));
+                let is_join = graph.indices.contains_key(&graph.junction(next, &self.state));
                 Ok(if is_join {
                     Followed::End(End::Jump(graph.reach(next, &self.state)))
                 } else {
@@ -211,6 +229,19 @@ impl Explorer<'_> {
                 })
             }
         }
+    }
+
+    /// How a condition ends, at its `ret`.
+    fn verdict(&mut self, address: u64, graph: &mut Graph) -> Result<End, Obstacle> {
+        if let Some(result) = self.state[Rax].constant() {
+            return Ok(if result == 0 { End::Return } else { End::Holds });
+        }
+        self.step(&plain(Instruction::with2(Code::Test_rm64_r64, Register::RAX, Register::RAX)))?;
+        let [not_taken, taken] = [0, 1].map(|result| {
+            self.state[Rax] = Value::Constant(result);
+            graph.reach(address, &self.state)
+        });
+        Ok(End::Branch { condition: NOT_EQUAL, flags: RflagsBits::ZF, taken, not_taken })
     }
 
     fn target(&mut self, raw: &Instruction) -> Result<u64, Obstacle> {

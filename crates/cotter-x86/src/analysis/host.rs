@@ -15,6 +15,9 @@ const LARGEST_CALLEE: usize = 300;
 pub trait Host {
     /// Fills `into` from `address`, if those bytes will never change.
     fn read_constant(&self, address: u64, into: &mut [u8]) -> bool;
+
+    /// How far above a thread's GS base its tool state lies.
+    fn state_offset(&self) -> usize;
 }
 
 /// Why inlined code cannot go on.

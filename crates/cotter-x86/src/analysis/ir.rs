@@ -120,19 +120,30 @@ pub(crate) struct Departure {
 #[derive(Clone)]
 pub(crate) enum End {
     Return,
+    /// A condition has found that it holds. One that returns has found otherwise.
+    Holds,
     Jump(usize),
-    Branch { condition: u8, flags: u32, taken: usize, not_taken: usize },
+    Branch {
+        condition: u8,
+        flags: u32,
+        taken: usize,
+        not_taken: usize,
+    },
     Escape(Box<Departure>),
 }
 
 impl End {
     pub fn successors(&self) -> impl Iterator<Item = usize> + use<> {
         let both = match *self {
-            Self::Return | Self::Escape(_) => [None, None],
+            Self::Return | Self::Holds | Self::Escape(_) => [None, None],
             Self::Jump(next) => [Some(next), None],
             Self::Branch { taken, not_taken, .. } => [Some(not_taken), Some(taken)],
         };
         both.into_iter().flatten()
+    }
+
+    pub fn finishes(&self) -> bool {
+        matches!(self, Self::Return | Self::Holds)
     }
 }
 

@@ -161,7 +161,8 @@ impl Explorer<'_> {
         let is_small = |address: u64| i32::try_from(address as i64).is_ok();
         match (raw.segment_prefix(), address) {
             (Register::GS, Value::Constant(offset)) if offset < 1 << 31 => {
-                set_slot(raw, offset as usize)
+                set_slot(raw, offset as usize);
+                return Ok((None, Some(Place::Slot(offset as usize))));
             }
             (Register::GS, Value::Unknown) => {}
             (Register::FS, Value::Constant(offset)) if is_small(offset) => {
@@ -193,11 +194,39 @@ impl Explorer<'_> {
                     Some(Place::Host(address)),
                 ));
             }
-            (_, Value::State(offset)) => return Ok((None, Some(Place::State(offset)))),
+            (_, Value::State(offset)) if let Some(slot) = self.state_slot(offset.into()) => {
+                set_slot(raw, slot);
+                return Ok((None, Some(Place::Slot(slot))));
+            }
             _ if raw.memory_base() == Register::EIP => return Err(Obstacle::Instruction),
+            _ if self.fold_state_base(raw).is_some() => {}
             _ => return Ok((self.fold_constant_base(raw), None)),
         }
         Ok((None, None))
+    }
+
+    /// The offset from the GS base of a place in the tool's state, if a displacement can hold it.
+    fn state_slot(&self, offset: i64) -> Option<usize> {
+        let slot = self.host.state_offset().checked_add_signed(offset as isize)?;
+        (slot < 1 << 31).then_some(slot)
+    }
+
+    /// Frees the register that points into the tool's state, where another indexes it.
+    fn fold_state_base(&self, raw: &mut Instruction) -> Option<()> {
+        let (base, index, scale) =
+            (raw.memory_base(), raw.memory_index(), raw.memory_index_scale());
+        let (offset, other) = match (self.register(base), self.register(index)) {
+            (Value::State(offset), _) if index.is_gpr64() => (offset, index),
+            (_, Value::State(offset)) if base.is_gpr64() && scale == 1 => (offset, base),
+            _ => return None,
+        };
+        let slot = self.state_slot(i64::from(offset) + raw.memory_displacement64() as i64)?;
+        raw.set_segment_prefix(Register::GS);
+        raw.set_memory_base(if scale == 1 { other } else { Register::None });
+        raw.set_memory_index(if scale == 1 { Register::None } else { other });
+        raw.set_memory_displacement64(slot as u64);
+        raw.set_memory_displ_size(8);
+        Some(())
     }
 
     /// Frees the register of a table's address, when the anchor is near.

@@ -3,6 +3,7 @@
 use std::panic::Location;
 use std::sync::Arc;
 
+use super::snippet::Wanted;
 use super::{
     Action, Argument, Call, Compiler, Destination, Edit, Host, Input, Point, Request, Snippet,
     Update,
@@ -16,6 +17,7 @@ pub(crate) struct Invocation {
     pub snippet: Arc<Snippet>,
     pub inputs: Vec<Input>,
     pub origin: &'static Location<'static>,
+    /// The copy of the call's constant bytes that the code may refer to.
     pub environment: Arc<[u128]>,
     /// The call's arguments, if the snippet is a general one that stands in until the code is hot.
     pub deferred: Option<Box<[Argument]>>,
@@ -67,6 +69,16 @@ impl Step {
             self,
             Self::Update(_) | Self::Call { result: None | Some(Destination::Slot(_)), .. }
         ) && self.invocations().all(|it| !it.snippet.has_context)
+    }
+
+    /// Whether it may run while updates that [may drift](Update::may_drift) are early or late.
+    pub fn allows_drift(&self, is_after: bool) -> bool {
+        !is_after && self.sees_only_inputs()
+    }
+
+    pub fn changes_flags(&self) -> bool {
+        matches!(self, Self::Call { condition: Some(_), .. })
+            || self.invocations().any(|it| it.snippet.changes_flags)
     }
 
     pub fn uses(&self, input: Input) -> bool {
@@ -144,8 +156,13 @@ impl Plan {
             for steps in [before, after, taken] {
                 for mut step in std::mem::take(steps) {
                     if let Step::Call { condition, call, result, .. } = &mut step {
-                        condition.iter_mut().for_each(|it| compiler.specialise(it, true, host));
-                        compiler.specialise(call, result.is_some(), host);
+                        match condition {
+                            // The call is rare, and need not be fast.
+                            Some(condition) => {
+                                compiler.specialise(condition, Wanted::Verdict, host)
+                            }
+                            None => compiler.specialise(call, wanted_for(*result), host),
+                        }
                     }
                     step.add_to(steps);
                 }
@@ -214,7 +231,11 @@ impl Plan {
     }
 }
 
-type Compile<'a> = dyn FnMut(&Call, &dyn Fn(Input) -> Input, bool) -> Invocation + 'a;
+type Compile<'a> = dyn FnMut(&Call, &dyn Fn(Input) -> Input, Wanted) -> Invocation + 'a;
+
+fn wanted_for(result: Option<Destination>) -> Wanted {
+    if result.is_some() { Wanted::Result } else { Wanted::Nothing }
+}
 
 /// What is known at a point.
 #[derive(Clone, Copy)]
@@ -252,13 +273,15 @@ impl Site<'_> {
     /// A call that asks which way a branch goes can move onto its edges, where that is a constant,
     /// if neither it nor any later one could tell.
     fn first_for_edges(&self, actions: &[&Action], steps: &Steps) -> usize {
-        let arguments = |action: &&Action| {
-            calls(action).flat_map(|call| call.arguments.clone()).collect::<Vec<_>>()
+        let has = |action: &Action, is_it: fn(&Argument) -> bool| {
+            calls(action).any(|call| call.arguments.iter().any(is_it))
         };
-        let asks = |action| arguments(action).contains(&Argument::Value(Input::Taken));
+        let asks = |action: &&Action| has(action, |it| *it == Argument::Value(Input::Taken));
         let can_move = |action: &&Action| {
-            matches!(action, Action::Call { result: None | Some(Destination::Slot(_)), .. })
-                && !arguments(action).iter().any(|it| matches!(it, Argument::Context(_)))
+            matches!(
+                action,
+                Action::Update(_) | Action::Call { result: None | Some(Destination::Slot(_)), .. }
+            ) && !has(action, |it| matches!(it, Argument::Context(_)))
         };
         let first = (self.instruction.flow == Flow::Conditional && !steps.is_deleted)
             .then(|| actions.iter().position(asks));
@@ -286,15 +309,17 @@ impl Site<'_> {
     fn push(&self, action: &Action, steps: &mut Vec<Step>, compile: &mut Compile) {
         let resolve = |input| self.resolve(input);
         match *action {
+            Action::Update(update) => steps.push(Step::Update(update)),
             Action::Jump(target) => steps.push(Step::Jump(resolve(target))),
             Action::SwitchVersion(input, value, version) => {
                 steps.push(Step::SwitchVersion(input, value, version))
             }
             Action::Call { ref condition, is_predicated, ref call, result } => {
-                let condition =
-                    condition.as_ref().map(|condition| compile(condition, &resolve, true).into());
+                let condition = condition
+                    .as_ref()
+                    .map(|condition| compile(condition, &resolve, Wanted::Verdict).into());
                 let is_predicated = is_predicated && resolve(Input::Executing) == Input::Executing;
-                let call = compile(call, &resolve, result.is_some()).into();
+                let call = compile(call, &resolve, wanted_for(result)).into();
                 Step::Call { condition, is_predicated, call, result }.add_to(steps);
             }
         }

@@ -19,8 +19,8 @@ pub(super) fn cut_doomed_paths(graph: &mut Graph) {
     let mut changed = true;
     while std::mem::take(&mut changed) {
         for (index, block) in blocks.iter().enumerate().rev() {
-            let can_return = matches!(block.end, End::Return)
-                || block.end.successors().any(|next| returns[next]);
+            let can_return =
+                block.end.finishes() || block.end.successors().any(|next| returns[next]);
             let obstacle = obstacles[index]
                 .or_else(|| block.end.successors().find_map(|next| obstacles[next]));
             changed |= (returns[index], obstacles[index]) != (can_return, obstacle);
@@ -29,6 +29,25 @@ pub(super) fn cut_doomed_paths(graph: &mut Graph) {
     }
     for index in (1..blocks.len()).filter(|&index| !returns[index]) {
         graph.abandon(index, obstacles[index].unwrap_or((0, super::Obstacle::Size)));
+    }
+}
+
+/// Aims each branch past the blocks that only jump on.
+pub(super) fn thread_jumps(blocks: &mut [Block]) {
+    for index in 1..blocks.len() {
+        let next = |&it: &usize| match blocks[it].end {
+            End::Jump(next) if blocks[it].ops.is_empty() => Some(next),
+            _ => None,
+        };
+        let last = |first| std::iter::successors(Some(first), next).take(blocks.len()).last();
+        let last = |first| last(first).unwrap_or(first);
+        blocks[index].end = match blocks[index].end {
+            End::Jump(to) => End::Jump(last(to)),
+            End::Branch { condition, flags, taken, not_taken } => {
+                End::Branch { condition, flags, taken: last(taken), not_taken: last(not_taken) }
+            }
+            _ => continue,
+        };
     }
 }
 
@@ -56,7 +75,7 @@ pub(super) fn is_computed(value: Value) -> bool {
 pub(super) fn needed_at_end(end: &End, needed: &[Things], wants_result: bool) -> Things {
     let own = match end {
         End::Return if wants_result => Things::variable(Gpr::Rax as u8),
-        End::Return | End::Jump(_) => Things::default(),
+        End::Return | End::Holds | End::Jump(_) => Things::default(),
         &End::Branch { flags, .. } => Things { flags, ..Things::default() },
         End::Escape(departure) => Things {
             variables: (0..16)

@@ -3,6 +3,7 @@
 use std::panic::Location;
 use std::sync::Arc;
 
+use super::Update;
 use crate::{Address, Gpr};
 
 /// A value that cached code works out each time.
@@ -79,6 +80,8 @@ pub enum Action {
         /// Where its result goes.
         result: Option<Destination>,
     },
+    /// Add to a number.
+    Update(Update),
     /// Go on at another guest address.
     Jump(Input),
     /// Start this instruction again in another version, if the input has this value.

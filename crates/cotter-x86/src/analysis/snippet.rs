@@ -15,6 +15,15 @@ use crate::{Gpr, Version};
 const LARGEST_COPIED: usize = 48;
 const LARGEST: usize = 1200;
 
+/// What a site wants of a routine, besides its effects.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Wanted {
+    Nothing,
+    Result,
+    /// Only whether the result is zero, so the routine's own branches can stand in for it.
+    Verdict,
+}
+
 /// How to get a value that a routine had when it escaped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Held {
@@ -52,6 +61,8 @@ pub struct Snippet {
     pub(crate) needs: Needs,
     pub(crate) changes_flags: bool,
     pub(crate) size: usize,
+    /// Whether it leaves a result in a register.
+    pub(crate) has_result: bool,
     /// If it does nothing but these, they stand in for it.
     pub(crate) updates: Option<Vec<Update>>,
     /// The routine's address.
@@ -61,7 +72,7 @@ pub struct Snippet {
     /// Whether the routine is given any part of the context.
     pub has_context: bool,
     /// Its code may hold the address of these.
-    pub(super) _environment: Arc<[u128]>,
+    pub(super) environment: Arc<[u128]>,
 }
 
 impl Snippet {
@@ -69,14 +80,17 @@ impl Snippet {
     pub(super) fn new(
         mut graph: Graph,
         arguments: &[Value],
-        wants_result: bool,
+        wanted: Wanted,
         environment: Arc<[u128]>,
     ) -> Option<Self> {
+        let wants_result = wanted == Wanted::Result;
         prune::cut_doomed_paths(&mut graph);
         let function = graph.function();
         let mut blocks = graph.blocks;
         let order = prune::layout(&blocks);
         let needed = prune::remove_dead_work(&mut blocks, &order, wants_result);
+        prune::thread_jumps(&mut blocks);
+        let order = prune::layout(&blocks);
         let colouring = colour(&blocks, &order, &needed, wants_result)?;
         let blocks: Vec<_> = order.iter().map(|&index| (index, blocks[index].clone())).collect();
         let (all, ops) =
@@ -87,14 +101,15 @@ impl Snippet {
         });
         let escapes: Vec<_> =
             departures.map(|departure| Escape::new(departure, &colouring)).collect();
-        let is_straight = branches == 0 && escapes.is_empty() && !wants_result;
+        let is_straight = branches == 0 && escapes.is_empty() && wanted == Wanted::Nothing;
         let snippet = Self {
             needs: all().fold(Needs::default(), |needs, block| needs | block.needs),
             changes_flags: ops().any(|op| op.writes().flags != 0),
             size: ops().filter(|op| matches!(op, Op::Native(_))).count() + branches,
             updates: is_straight.then(|| update::as_updates(ops())).flatten(),
             has_context: arguments.iter().any(|it| matches!(it, Value::Context(_))),
-            _environment: environment,
+            has_result: wants_result,
+            environment,
             function,
             escapes,
             colouring,
@@ -108,7 +123,12 @@ impl Snippet {
     }
 
     pub(crate) fn always_escapes(&self) -> bool {
-        !self.blocks.iter().any(|(_, block)| matches!(block.end, End::Return))
+        !self.blocks.iter().any(|(_, block)| block.end.finishes())
+    }
+
+    /// Whether it can be left by any jump, with nothing to put back.
+    pub(super) fn is_self_contained(&self) -> bool {
+        self.escapes.is_empty() && !self.is_shared() && self.needs.vectors == 0 && !self.needs.mxcsr
     }
 
     /// The XMM registers whose guest values are in their slots while it runs.
@@ -171,5 +191,4 @@ pub struct CallSite {
     pub resume: u64,
     /// Where the tool asked for the call.
     pub origin: &'static Location<'static>,
-    pub(crate) _environment: Arc<[u128]>,
 }

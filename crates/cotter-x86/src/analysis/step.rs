@@ -15,7 +15,7 @@ use crate::inspect::is_conditional_move;
 use crate::instruction::without_absolute_form;
 use crate::register::is_high_byte;
 
-fn plain(raw: Result<Instruction, iced_x86::IcedError>) -> Decoded {
+pub(super) fn plain(raw: Result<Instruction, iced_x86::IcedError>) -> Decoded {
     Decoded {
         raw: raw.expect("the operands suit the code"),
         is_portable: true,

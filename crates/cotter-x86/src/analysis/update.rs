@@ -11,8 +11,8 @@ use crate::Gpr;
 pub enum Place {
     /// At this address.
     Host(u64),
-    /// At this offset in the thread's tool state.
-    State(i32),
+    /// At this offset from the GS base: in one of the tool's registers, or in its state.
+    Slot(usize),
 }
 
 /// An addition to a number in the tool's memory.
@@ -24,11 +24,16 @@ pub struct Update {
     pub is_wide: bool,
     /// Whether other threads may add to it at the same time.
     pub is_atomic: bool,
+    /// Whether routines before instructions may run while it is early or late.
+    pub may_drift: bool,
     /// What is added.
     pub amount: i64,
 }
 
 impl Update {
+    /// The largest amount. Sums over a path must fit an immediate.
+    pub const LARGEST: u64 = u16::MAX as u64;
+
     pub(crate) fn is_to_same_number(&self, other: &Self) -> bool {
         Self { amount: 0, ..*self } == Self { amount: 0, ..*other }
     }
@@ -50,7 +55,7 @@ impl Update {
     pub(crate) fn interferes_with(&self, other: &Self) -> bool {
         let distance = match (self.place, other.place) {
             (Place::Host(a), Place::Host(b)) => a.abs_diff(b),
-            (Place::State(a), Place::State(b)) => a.abs_diff(b).into(),
+            (Place::Slot(a), Place::Slot(b)) => a.abs_diff(b) as u64,
             _ => u64::MAX,
         };
         distance < 8
@@ -87,7 +92,8 @@ pub(super) fn as_updates<'a>(ops: impl Iterator<Item = &'a Op>) -> Option<Vec<Up
         let size = super::operand::operand_size(raw, 0);
         let is_wide = matches!(size, 4 | 8).then_some(size == 8)?;
         let number = |amount| {
-            Some(Update { place: native.place?, is_wide, is_atomic: raw.has_lock_prefix(), amount })
+            let is_atomic = raw.has_lock_prefix();
+            Some(Update { place: native.place?, is_wide, is_atomic, may_drift: false, amount })
         };
         let held_in =
             |register| held[Gpr::containing(register)? as usize].filter(|it| it.is_wide == is_wide);
@@ -116,9 +122,8 @@ pub(super) fn as_updates<'a>(ops: impl Iterator<Item = &'a Op>) -> Option<Vec<Up
             });
         }
     }
-    // Sums over a block must fit an immediate.
     let is_simple = |update: &Update| {
-        update.amount.unsigned_abs() < 1 << 16
+        update.amount.unsigned_abs() <= Update::LARGEST
             && !updates.iter().any(|it| it.interferes_with(update))
     };
     updates.iter().all(is_simple).then_some(updates)

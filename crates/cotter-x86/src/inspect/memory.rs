@@ -8,10 +8,12 @@ use iced_x86::{
 };
 
 use crate::asm::{Mem, Segment};
-use crate::effects::{is_read, is_write};
+use crate::effects::{Effects, is_read, is_write};
 use crate::{Gpr, Instruction};
 
 const CACHE_LINE: usize = 64;
+
+thread_local!(static FACTS: RefCell<InstructionInfoFactory> = RefCell::new(InstructionInfoFactory::new()));
 
 /// What a register adds to an address, beyond base and index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -35,6 +37,42 @@ impl Address {
         self.form
             .relative
             .filter(|_| self.form.segment == Segment::Flat && self.displaced.is_none())
+    }
+
+    fn is_plain(&self) -> bool {
+        self.form.segment == Segment::Flat && !self.form.narrow && self.displaced.is_none()
+    }
+
+    /// How far above this `other` lies, if that is the same whatever the registers hold.
+    pub fn distance_to(&self, other: &Self) -> Option<i64> {
+        let (from, to) = (self.form, other.form);
+        match (from.relative, to.relative) {
+            _ if !self.is_plain() || !other.is_plain() => None,
+            (Some(from), Some(to)) => Some(to.wrapping_sub(from) as i64),
+            (None, None) if (from.base, from.index) == (to.base, to.index) => {
+                Some(i64::from(to.displacement) - i64::from(from.displacement))
+            }
+            _ => None,
+        }
+    }
+
+    /// How to work out the same address once `instruction` has run. That is known if it leaves the
+    /// registers in the address alone, or only pushes or pops.
+    pub fn after(mut self, instruction: &Instruction) -> Option<Self> {
+        let raw = &instruction.raw;
+        let mut written = FACTS.with_borrow_mut(|facts| Effects::of(raw, facts)).writes;
+        if matches!(raw.mnemonic(), M::Push | M::Pop)
+            && Gpr::containing(raw.op0_register()) != Some(Gpr::Rsp)
+        {
+            written = written.without(Gpr::Rsp);
+            if self.form.base == Some(Gpr::Rsp) {
+                let moved = raw.stack_pointer_increment();
+                self.form.displacement = self.form.displacement.checked_sub(moved)?;
+            }
+        }
+        let mut registers = self.form.base.into_iter().chain(self.form.index.map(|it| it.0));
+        let is_kept = !instruction.is_system_call() && registers.all(|it| !written.contains(it));
+        (self.is_plain() && is_kept).then_some(self)
     }
 }
 
@@ -132,7 +170,6 @@ impl Instruction {
 
     /// The memory that it touches, reads before writes. A read and write of one place is one operand.
     pub fn memory_operands(&self) -> Vec<MemoryOperand> {
-        thread_local!(static FACTS: RefCell<InstructionInfoFactory> = RefCell::new(InstructionInfoFactory::new()));
         let mnemonic = self.raw.mnemonic();
         let line = |address, kind, is_read, is_explicit| {
             vec![MemoryOperand {
@@ -267,4 +304,36 @@ fn is_hint(mnemonic: M) -> bool {
             | Clwb
             | Cldemote
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use iced_x86::code_asm::*;
+
+    use crate::{Vendor, sweep};
+
+    #[test]
+    fn distances_are_known_until_a_register_changes() {
+        let mut a = CodeAssembler::new(64).unwrap();
+        let code = [
+            a.push(rbx),
+            a.push(rbp),
+            a.mov(rax, qword_ptr(rsp + 24)),
+            a.pop(rsp),
+            a.mov(rcx, qword_ptr(rsp)),
+            a.mov(rdx, qword_ptr(rcx + rax * 2 + 4)),
+            a.mov(rax, qword_ptr(rcx + rax * 2 - 4)),
+            a.mov(rdx, qword_ptr(rcx + rax * 2)),
+            a.mov(rdx, qword_ptr(rcx + rax * 2).fs()),
+        ];
+        code.into_iter().for_each(Result::unwrap);
+        let bytes = a.assemble(0).unwrap();
+        let instructions: Vec<_> = sweep(0, &bytes, Vendor::Amd).collect();
+        let distances = instructions.windows(2).map(|pair| {
+            let [first, second] = [0, 1].map(|it| pair[it].memory_operands()[0].address());
+            first.after(&pair[0])?.distance_to(&second)
+        });
+        let expected = [Some(-8), Some(24), Some(-24), None, None, Some(-8), None, None];
+        assert_eq!(distances.collect::<Vec<_>>(), expected);
+    }
 }

@@ -3,17 +3,15 @@
 //! Each goes where it is cheapest, which is before an instruction that overwrites the flags. The
 //! marks say what to correct if the code stops between there and where the counts belong.
 
-use std::mem::offset_of;
-
 use super::Lowering;
 use super::path::Node;
 use crate::Gpr::Rcx;
 use crate::GprSet;
 use crate::analysis::{Place, Step, Update};
 use crate::asm::{Mem, Width};
-use crate::slots::{Slots, TALLIES, Tally};
+use crate::slots::{TALLIES, Tally};
 
-impl Lowering<'_> {
+impl<'a> Lowering<'a> {
     /// Whether the segment's increment is still to come.
     pub(super) fn is_uncounted(&self) -> bool {
         self.segment.tally != 0 && !self.segment_is_counted
@@ -29,20 +27,20 @@ impl Lowering<'_> {
                 self.segment_is_counted = true;
             }
         }
-        if self.node().is_barrier() {
+        if self.node().is_barrier() && !self.node().defers_updates() {
             self.pay_owed();
-        } else if self.has_steps && self.loans.flags_are_free() && !self.passes_next_branch() {
+        } else if self.has_steps && self.loans.flags_are_free() && !self.is_deferring_updates() {
             let mut sums = self.owed.clone();
             self.upcoming_updates().for_each(|update| update.add_to(&mut sums));
             sums.into_iter().for_each(|update| self.pay(update));
         }
     }
 
-    fn passes_next_branch(&self) -> bool {
+    fn is_deferring_updates(&self) -> bool {
         self.nodes[self.index..]
             .iter()
             .find(|node| node.is_passed || node.is_barrier())
-            .is_some_and(|node| node.is_passed)
+            .is_some_and(Node::defers_updates)
     }
 
     /// On a side exit, counts the segment as far as the current instruction.
@@ -62,26 +60,27 @@ impl Lowering<'_> {
 
     /// The updates after the current instruction that may be made before it.
     fn upcoming_updates(&self) -> impl Iterator<Item = Update> {
-        let later = self.nodes[self.index + 1..].iter().flat_map(|node| {
+        let after = |node: &'a Node| node.steps.after.iter().map(|step| Some((step, true)));
+        let later = self.nodes[self.index + 1..].iter().flat_map(move |node| {
             let barrier = (node.is_barrier() || node.is_passed).then_some(None);
-            node.steps
-                .before
-                .iter()
-                .map(Some)
-                .chain(barrier)
-                .chain(node.steps.after.iter().map(Some))
+            let before = node.steps.before.iter().map(|step| Some((step, false)));
+            before.chain(barrier).chain(after(node))
         });
-        let steps = self.node().steps.after.iter().map(Some).chain(later);
-        let mut seen = self.owed.clone();
-        steps.map_while(move |step| match step? {
-            Step::Update(update) if !seen.iter().any(|it| it.interferes_with(update)) => {
+        let (mut seen, mut is_past_call) = (self.owed.clone(), false);
+        let steps = after(self.node()).chain(later).map_while(move |step| match step? {
+            (Step::Update(update), _) if seen.iter().any(|it| it.interferes_with(update)) => None,
+            (Step::Update(update), _) => {
                 seen.extend(
                     Some(update).filter(|_| !seen.iter().any(|it| it.is_to_same_number(update))),
                 );
-                Some(*update)
+                Some(Some(*update).filter(|it| it.may_drift || !is_past_call))
             }
-            _ => None,
-        })
+            (step, is_after) => {
+                is_past_call = true;
+                step.allows_drift(is_after).then_some(None)
+            }
+        });
+        steps.flatten()
     }
 
     /// Notes an update that belongs here.
@@ -101,6 +100,17 @@ impl Lowering<'_> {
         }
     }
 
+    /// The same, as far as `step` could tell.
+    pub(super) fn pay_owed_for(&mut self, step: &Step, is_after: bool) {
+        let allows_drift = step.allows_drift(is_after);
+        while let Some(&update) = self.owed.iter().rfind(|it| !(it.may_drift && allows_drift)) {
+            if step.changes_flags() {
+                self.borrow_flags();
+            }
+            self.pay(update);
+        }
+    }
+
     fn pay(&mut self, update: Update) {
         if update.is_atomic {
             self.borrow_flags();
@@ -108,19 +118,13 @@ impl Lowering<'_> {
         let mut pointer = GprSet::EMPTY;
         let place = match update.place {
             Place::Host(address) if self.out.asm.reaches(address) => Mem::relative(address),
-            place => {
+            Place::Host(address) => {
                 let register = self.borrow(pointer);
                 pointer = pointer.with(register);
-                match place {
-                    Place::Host(address) => self.out.asm.mov_constant(register, address),
-                    Place::State(_) => self.out.asm.load(
-                        Width::Qword,
-                        register,
-                        Mem::gs(offset_of!(Slots, tool_state)),
-                    ),
-                }
-                Mem::at(register, if let Place::State(offset) = place { offset } else { 0 })
+                self.out.asm.mov_constant(register, address);
+                Mem::at(register, 0)
             }
+            Place::Slot(offset) => Mem::gs(offset),
         };
         if update.is_atomic {
             self.out.asm.lock();

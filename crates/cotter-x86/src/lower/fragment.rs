@@ -70,8 +70,10 @@ pub struct Fragment {
     pub call_sites: Vec<Box<CallSite>>,
     /// The snippets that it has a copy of for other fragments to use, and where.
     pub shared: Vec<(Arc<Snippet>, u64)>,
-    /// The inlined routines, as ranges of the hot code, with their sites' guest addresses.
-    pub inlined: Vec<(std::ops::Range<u32>, u64, Arc<Snippet>)>,
+    /// The inlined routines, as ranges of the hot code, with their sites' guest addresses and their own.
+    pub inlined: Vec<(std::ops::Range<u32>, u64, u64)>,
+    /// The routines' constant bytes, which must live as long as the code does.
+    pub environments: Vec<Arc<[u128]>>,
 }
 
 impl Default for Fragment {
@@ -92,6 +94,7 @@ impl Default for Fragment {
             call_sites: Vec::new(),
             shared: Vec::new(),
             inlined: Vec::new(),
+            environments: Vec::new(),
         }
     }
 }
@@ -112,6 +115,7 @@ impl Fragment {
         self.call_sites.clear();
         self.shared.clear();
         self.inlined.clear();
+        self.environments.clear();
         self.retirement = None;
         let (all_nodes, main) = body.nodes();
         let nodes = &all_nodes[..main];

@@ -53,12 +53,13 @@ impl Instance<'_> {
 }
 
 impl Lowering<'_> {
-    /// Runs a routine. Returns the register that has its result, if that is wanted.
+    /// Runs a routine. Returns the register that has its result, if it gives one. A condition may
+    /// instead take one of the jumps that it adds to `holds`.
     pub(super) fn invoke(
         &mut self,
         call: &Invocation,
-        wants_result: bool,
         moment: Moment,
+        holds: &mut Vec<u32>,
     ) -> Option<Gpr> {
         let snippet = &*call.snippet;
         if snippet.changes_flags || call.inputs.iter().any(Input::changes_flags) {
@@ -66,7 +67,8 @@ impl Lowering<'_> {
         }
         self.expose_context(snippet, moment);
         let instance = self.assign_registers(call);
-        let result = wants_result.then(|| instance.of(Rax as u8).expect("the result has a colour"));
+        let result =
+            snippet.has_result.then(|| instance.of(Rax as u8).expect("the result has a colour"));
         self.swap_vectors(snippet, true);
         let start = self.out.asm.offset();
         snippet.blocks[0].1.ops.iter().for_each(|op| self.operation(op, &instance));
@@ -83,22 +85,20 @@ impl Lowering<'_> {
                 is_after: moment.is_after,
                 resume: 0,
                 origin: call.origin,
-                _environment: Arc::clone(&call.environment),
             })
         });
         let site_address = site.as_deref().map(|site| std::ptr::from_ref(site) as u64);
         if snippet.is_shared() {
             self.jump_to_shared(&call.snippet, &instance, site_address);
         } else {
-            self.blocks(&instance, site_address);
+            self.blocks(&instance, site_address, holds);
         }
         if !snippet.always_escapes() {
             let code = start..self.out.asm.offset();
-            self.out.inlined.push((
-                code,
-                self.node().instruction.address(),
-                Arc::clone(&call.snippet),
-            ));
+            self.out.inlined.push((code, self.node().instruction.address(), snippet.function));
+        }
+        if !call.environment.is_empty() {
+            self.out.environments.push(Arc::clone(&call.environment));
         }
         self.swap_vectors(snippet, false);
         site.iter_mut().for_each(|site| site.resume = self.out.asm.here());
@@ -177,7 +177,7 @@ impl Lowering<'_> {
             Some(&(_, copy)) => self.out.asm.jump(copy),
             None => {
                 self.out.shared.push((Arc::clone(snippet), self.out.asm.here()));
-                self.blocks(instance, None);
+                self.blocks(instance, None, &mut Vec::new());
                 self.out.asm.jump_through(continuation);
             }
         }
@@ -185,18 +185,19 @@ impl Lowering<'_> {
     }
 
     /// All but the first block. With no `site`, an escape finds its site in the slot.
-    fn blocks(&mut self, instance: &Instance, site: Option<u64>) {
+    fn blocks(&mut self, instance: &Instance, site: Option<u64>, holds: &mut Vec<u32>) {
         let blocks = &instance.snippet.blocks[1..];
         let escapes = || blocks.iter().filter(|it| matches!(it.1.end, End::Escape(_)));
         let stub = |index: usize| {
             Stub::Escape(escapes().take_while(|it| it.0 != index).count() as u32, site)
         };
-        let only_escapes =
-            |block: &Block| block.ops.is_empty() && matches!(block.end, End::Escape(_));
+        let only_leaves = |block: &Block| {
+            block.ops.is_empty() && matches!(block.end, End::Escape(_) | End::Holds)
+        };
         let placed: Vec<_> = blocks
             .iter()
             .enumerate()
-            .filter(|(at, it)| *at == 0 || !only_escapes(&it.1))
+            .filter(|(at, it)| *at == 0 || !only_leaves(&it.1))
             .map(|it| it.1)
             .collect();
         // A jump's distance, and the block that it goes to: `None` for the end.
@@ -207,13 +208,17 @@ impl Lowering<'_> {
             let next = placed.get(position + 1).map(|it| it.0);
             let mut jump = |this: &mut Self, condition: Option<u8>, to: Option<usize>| match to {
                 Some(to) if placed.iter().all(|it| it.0 != to) => {
-                    this.jump_to_stub(condition, stub(to))
+                    match escapes().any(|it| it.0 == to) {
+                        true => this.jump_to_stub(condition, stub(to)),
+                        false => holds.push(this.out.asm.unaimed_jump(condition)),
+                    }
                 }
                 _ if to == next && condition.is_none() => {}
                 _ => jumps.push((this.out.asm.unaimed_jump(condition), to)),
             };
             match block.end {
                 End::Return => jump(self, None, None),
+                End::Holds => holds.push(self.out.asm.unaimed_jump(None)),
                 End::Jump(to) => jump(self, None, Some(to)),
                 End::Escape(_) => self.jump_to_stub(None, stub(index)),
                 End::Branch { condition, taken, not_taken, .. } => {

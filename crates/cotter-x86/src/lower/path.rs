@@ -141,7 +141,16 @@ impl Node<'_> {
 
     /// Whether the tool's memory must be up to date before it.
     pub fn is_barrier(&self) -> bool {
-        (self.instruction.flow != Flow::Next && !self.is_passed) || self.instruction.orders_memory()
+        (self.instruction.flow != Flow::Next && !self.is_passed)
+            || self.instruction.orders_memory()
+            || !self.steps.redirects.is_empty()
+    }
+
+    /// Whether it is a branch that lets updates wait, to be merged with those after it.
+    pub fn defers_updates(&self) -> bool {
+        let has_one_edge = !self.instruction.flow.is_conditional() && !self.steps.is_deleted;
+        self.is_passed
+            || (has_one_edge && !self.steps.taken.is_empty() && self.steps.redirects.is_empty())
     }
 
     fn has_side_exit(&self) -> bool {

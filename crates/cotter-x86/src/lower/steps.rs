@@ -25,6 +25,9 @@ impl Lowering<'_> {
             return self.allow_dead(GprSet::EMPTY, self.is_uncounted() && !self.body.is_profiled);
         }
         if steps.all().any(|step| step.uses(Input::Target)) {
+            if !steps.redirects.is_empty() {
+                self.pay_owed();
+            }
             self.capture_target();
         }
         if steps.all().any(|step| step.uses(Input::Taken) || step.uses(Input::Executing)) {
@@ -58,7 +61,7 @@ impl Lowering<'_> {
 
     fn step(&mut self, step: &Step, moment: Moment) {
         if !matches!(step, Step::Update(_)) {
-            self.pay_owed();
+            self.pay_owed_for(step, moment.is_after);
         }
         match *step {
             Step::Update(update) => self.owe(update),
@@ -69,17 +72,15 @@ impl Lowering<'_> {
                 self.borrow_flags();
                 let (mut skips, mut is_aside) = (Vec::new(), false);
                 if let Some(condition) = condition {
-                    let verdict = self.invoke(condition, true, moment).expect("it has a result");
-                    self.out.asm.test(verdict);
+                    let holds = self.decide(condition, moment);
                     // Tools use a condition where the call is rare, so that goes out of line.
                     is_aside = self.out.is_writing_hot_code();
                     if is_aside {
-                        let jump = self.out.asm.unaimed_jump(Some(NOT_EQUAL));
                         self.out.switch_sides();
-                        self.out.aim(jump, self.out.asm.here());
                     } else {
-                        skips.push(self.out.asm.unaimed_jump(Some(EQUAL)));
+                        skips.push(self.out.asm.unaimed_jump(None));
                     }
+                    holds.into_iter().for_each(|jump| self.out.aim(jump, self.out.asm.here()));
                 }
                 if is_predicated {
                     self.out.asm.test_byte(Mem::gs(offset_of!(Slots, condition)));
@@ -114,8 +115,18 @@ impl Lowering<'_> {
         }
     }
 
+    /// Runs a condition. Returns the jumps that are taken if it holds.
+    fn decide(&mut self, condition: &Invocation, moment: Moment) -> Vec<u32> {
+        let mut holds = Vec::new();
+        if let Some(verdict) = self.invoke(condition, moment, &mut holds) {
+            self.out.asm.test(verdict);
+            holds.push(self.out.asm.unaimed_jump(Some(NOT_EQUAL)));
+        }
+        holds
+    }
+
     fn call_routine(&mut self, call: &Invocation, result: Option<Destination>, moment: Moment) {
-        match (self.invoke(call, result.is_some(), moment), result) {
+        match (self.invoke(call, moment, &mut Vec::new()), result) {
             (Some(value), Some(Destination::Register(register))) => self.assign(register, value),
             (Some(value), Some(Destination::Slot(offset))) => {
                 self.out.asm.store(Mem::gs(offset), value)

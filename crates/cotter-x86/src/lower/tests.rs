@@ -31,6 +31,10 @@ impl Host for Routine {
         let rest = self.0.get(address.wrapping_sub(ROUTINE) as usize..);
         rest.and_then(|it| it.get(..into.len())).map(|it| into.copy_from_slice(it)).is_some()
     }
+
+    fn state_offset(&self) -> usize {
+        0x10_0000
+    }
 }
 
 struct Case {

@@ -87,17 +87,23 @@ pub struct Trace<'a, T> {
     code: Code<'a, T>,
     blocks: &'a [Range<usize>],
     version: Version,
+    is_hot: bool,
 }
 
 impl<'a, T: Tool> Trace<'a, T> {
-    pub(crate) fn new(trace: &'a DecodedTrace, version: Version, requests: &'a Requests) -> Self {
+    pub(crate) fn new(
+        trace: &'a DecodedTrace,
+        version: Version,
+        is_hot: bool,
+        requests: &'a Requests,
+    ) -> Self {
         let code = Code {
             instructions: trace.instructions(),
             bytes: trace.bytes(trace.range()),
             requests,
             tool: PhantomData,
         };
-        Self { code, blocks: trace.blocks(), version }
+        Self { code, blocks: trace.blocks(), version, is_hot }
     }
 
     /// The address of its first instruction.
@@ -115,6 +121,12 @@ impl<'a, T: Tool> Trace<'a, T> {
     /// handler starts in version 0.
     pub fn version(&self) -> u16 {
         self.version.number()
+    }
+
+    /// Whether it is shown again because it has run often, to a tool that
+    /// [asks for that](Tool::SEES_HOT_TRACES). The earlier translation may still run at times.
+    pub fn is_hot(&self) -> bool {
+        self.is_hot
     }
 
     /// Its blocks, in order.

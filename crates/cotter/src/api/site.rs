@@ -1,9 +1,10 @@
 //! Inserting code at a point.
 
-use cotter_x86::analysis::{Action, Argument, Call, Edit, Input, Point};
+use cotter_x86::analysis::{Action, Argument, Call, Edit, Input, Place, Point, Update};
 
 use super::arg::Arguments;
 use super::code::checked_version;
+use crate::x86::tool_call::verdict;
 use crate::{Gpr, Instruction, Tool, ToolRegister, raw};
 
 /// Where a routine's result can go.
@@ -94,7 +95,7 @@ impl<'a, T: Tool> Site<'a, T> {
         condition: impl Fn(A::Values<'_>) -> bool + Copy + Send + Sync + 'static,
     ) -> Self {
         let this = self.for_arguments(&arguments);
-        let call = arguments.compile(move |values| condition(values).into());
+        let call = arguments.compile(move |values| verdict(condition(values)));
         Self { condition: Some(this.checked(call)), ..this }
     }
 
@@ -134,6 +135,22 @@ impl<'a, T: Tool> Site<'a, T> {
     #[track_caller]
     pub fn call_raw(self, call: raw::Call, destination: Option<Destination>) {
         self.insert_call(call.0, destination);
+    }
+
+    /// Adds `amount` to one of the tool's registers. Neighbouring additions are merged, even across
+    /// calls, so a routine before an instruction may find them early or late. Events, routines on an
+    /// edge and those that get [`arg::Registers`](crate::arg::Registers) find the exact value.
+    #[track_caller]
+    #[allow(clippy::should_implement_trait)]
+    pub fn add(self, register: ToolRegister, amount: u16) {
+        let (place, amount) = (Place::Slot(register.offset()), amount.into());
+        self.insert(Action::Update(Update {
+            place,
+            is_wide: true,
+            is_atomic: false,
+            may_drift: true,
+            amount,
+        }));
     }
 
     /// Makes the program go on at `address`.

@@ -42,6 +42,11 @@ pub trait Tool: Sized + Send + Sync + 'static {
     /// sees its end only when the process ends, even if the program closes it sooner.
     const PRINTS: bool = true;
 
+    /// Whether [`Self::trace`] is asked again for code that has become [hot](Trace::is_hot). The tool
+    /// can then leave out calls that have done their work, or choose small code first and fast code
+    /// later. Cotter also need not remember the first answers, which saves much memory.
+    const SEES_HOT_TRACES: bool = false;
+
     /// Instruments a trace that is about to run for the first time.
     ///
     /// Traces overlap, and one is shown again if its translation has been dropped, so the same

@@ -8,6 +8,7 @@ use cotter_x86::{DecodedTrace, Version};
 
 use super::{Thread, engine};
 use crate::api::Requests;
+use crate::linux::mapping::PAGE;
 use crate::x86::Local;
 use crate::{
     ContextChange, Delivery, Exec, Exit, Fork, Image, Registers, Report, Signal, StoppedThread,
@@ -18,16 +19,25 @@ pub trait Hooks: Sync {
     fn tool_type(&self) -> TypeId;
     fn spans_exec(&self) -> bool;
     fn prints(&self) -> bool;
-    fn trace(&'static self, code: &DecodedTrace, version: Version, requests: &Requests);
+    fn sees_hot_traces(&self) -> bool;
+    fn trace(
+        &'static self,
+        code: &DecodedTrace,
+        version: Version,
+        is_hot: bool,
+        requests: &Requests,
+    );
     fn image_loaded(&'static self, image: &Image);
     fn image_unloaded(&'static self, image: &Image);
     fn code_changed(&'static self, range: Range<u64>);
     fn program_start(&'static self);
-    /// Returns the address of the new state.
-    fn new_state(&self) -> u64;
+    fn state_bytes(&self) -> usize;
+    /// # Safety
+    /// `state` must be the start of a page, with room for [`Self::state_bytes`].
+    unsafe fn make_state(&self, state: u64);
     fn thread_start(&'static self, thread: &mut Thread);
     /// # Safety
-    /// `state` must come from [`Self::new_state`], and is not to be used again.
+    /// `state` must have been through [`Self::make_state`], and is not to be used again.
     unsafe fn thread_end(&'static self, thread: &mut Thread, state: u64, exit: Exit);
     fn system_call_entry(&'static self, thread: &mut Thread, call: &mut SystemCall);
     fn system_call_exit(&'static self, thread: &mut Thread, call: &SystemCall, result: &mut i64);
@@ -54,8 +64,18 @@ impl<T: Tool> Hooks for T {
         T::PRINTS
     }
 
-    fn trace(&'static self, code: &DecodedTrace, version: Version, requests: &Requests) {
-        Tool::trace(self, &Trace::new(code, version, requests));
+    fn sees_hot_traces(&self) -> bool {
+        T::SEES_HOT_TRACES
+    }
+
+    fn trace(
+        &'static self,
+        code: &DecodedTrace,
+        version: Version,
+        is_hot: bool,
+        requests: &Requests,
+    ) {
+        Tool::trace(self, &Trace::new(code, version, is_hot, requests));
     }
 
     fn image_loaded(&'static self, image: &Image) {
@@ -74,8 +94,14 @@ impl<T: Tool> Hooks for T {
         Tool::program_start(self);
     }
 
-    fn new_state(&self) -> u64 {
-        Box::into_raw(Box::<T::State>::default()) as u64
+    fn state_bytes(&self) -> usize {
+        const { assert!(align_of::<T::State>() <= PAGE as usize, "the state is too strictly aligned") };
+        size_of::<T::State>()
+    }
+
+    unsafe fn make_state(&self, state: u64) {
+        // SAFETY: the caller vouches for the room.
+        unsafe { (state as *mut T::State).write(T::State::default()) }
     }
 
     fn thread_start(&'static self, thread: &mut Thread) {
@@ -83,9 +109,9 @@ impl<T: Tool> Hooks for T {
     }
 
     unsafe fn thread_end(&'static self, thread: &mut Thread, state: u64, exit: Exit) {
-        // SAFETY: the caller passes the box on.
-        let state = unsafe { Box::from_raw(state as *mut T::State) };
-        Tool::thread_end(self, StoppedThread::new(thread), *state, exit);
+        // SAFETY: the caller passes the value on.
+        let state = unsafe { (state as *mut T::State).read() };
+        Tool::thread_end(self, StoppedThread::new(thread), state, exit);
     }
 
     fn system_call_entry(&'static self, thread: &mut Thread, call: &mut SystemCall) {

@@ -34,8 +34,15 @@ impl Thread {
     }
 
     pub fn start_for_tool(&mut self) {
-        self.local.slots.tool_state.set(as_tool(|| engine().tool.new_state()));
+        self.make_state();
         self.tell_tool(|tool, thread| tool.thread_start(thread));
+    }
+
+    fn make_state(&self) {
+        let state = self.seat.state_address();
+        // SAFETY: the seat has this room for its thread's state.
+        as_tool(|| unsafe { engine().tool.make_state(state) });
+        self.local.slots.tool_state.set(state);
     }
 
     /// The caller may be another thread, if this one is stopped.
@@ -121,7 +128,7 @@ impl Thread {
             // SAFETY: the threads are still stopped.
             if let Some(thread) = unsafe { seat.occupant() } {
                 thread.take_number();
-                thread.local.slots.tool_state.set(as_tool(|| engine().tool.new_state()));
+                thread.make_state();
             }
         }
     }

@@ -1,6 +1,6 @@
 //! The second tier: choosing a hot path through recorded traces, and translating it as one.
 //!
-//! The tool is not asked again. Each trace keeps what the tool added to it, and so does the path.
+//! Each trace keeps what the tool added to it, and so does the path, unless the tool asks to see it again.
 
 use std::any::TypeId;
 use std::sync::atomic::Ordering::Relaxed;
@@ -81,6 +81,7 @@ impl Part {
 }
 
 struct Chooser<'a> {
+    space: &'a mut Space,
     contents: &'a Contents,
     parts: Vec<Part>,
 }
@@ -90,13 +91,14 @@ impl Chooser<'_> {
         self.parts[first..].iter().map(|part| part.trace.blocks()[part.blocks - 1].end).sum()
     }
 
-    fn part(&self, target: Target) -> Option<Part> {
-        let (fragment, record) = self.contents.record(target)?;
+    fn part(&mut self, target: Target) -> Option<Part> {
+        let (fragment, mut record) = self.contents.record(target)?;
         let mut code = [0; cotter_x86::MAX_TRACE_BYTES];
         let code = &mut code[..record.length()];
         memory::read_code(target.address, code).ok()?;
         let mut trace = DecodedTrace::default();
         trace.decode(target.address, code, *VENDOR).ok().filter(|()| record.is_current(code))?;
+        self.space.instrument_hot(&mut trace, &mut record);
         Some(Part {
             fragment,
             record,
@@ -208,7 +210,7 @@ impl Space {
         else {
             return;
         };
-        let mut chooser = Chooser { contents: &contents, parts: Vec::new() };
+        let mut chooser = Chooser { space: self, contents: &contents, parts: Vec::new() };
         chooser.extend(start, 0);
         chooser.close();
         let parts = chooser.parts;

@@ -105,9 +105,7 @@ impl Thread {
     fn apply(&self, update: &Update) {
         let address = match update.place {
             Place::Host(address) => address,
-            Place::State(offset) => {
-                self.local.slots.tool_state.get().wrapping_add_signed(offset.into())
-            }
+            Place::Slot(offset) => self.local.slots.this.get() + offset as u64,
         };
         // SAFETY: the tool's routine makes this very addition. x86 allows it at any alignment.
         unsafe {

@@ -9,7 +9,7 @@ use cotter_x86::slots::TALLIES;
 use rustix::io::Errno;
 
 use super::gate::Phase;
-use super::{Process, Thread, lock, tallies};
+use super::{Hooks, Process, Thread, lock, tallies};
 use crate::linux::host_tls::HostTls;
 use crate::linux::mapping::{Mapping, PAGE};
 use crate::linux::seccomp::Seccomp;
@@ -58,17 +58,18 @@ impl Vacancies {
 
 impl Seat {
     /// Finds or makes a seat for a new thread of `process`.
-    pub fn take(process: &Arc<Process>) -> Result<&'static Self, Errno> {
+    pub fn take(process: &Arc<Process>, tool: &dyn Hooks) -> Result<&'static Self, Errno> {
         let reused = lock(&process.vacancies).take().or_else(|| lock(&UNOWNED).take());
-        let seat = reused.map_or_else(Self::create, Ok)?;
+        let seat = reused.map_or_else(|| Self::create(tool.state_bytes()), Ok)?;
         seat.vacant.store(false, Relaxed);
         seat.assign(process);
         Ok(seat)
     }
 
-    fn create() -> Result<&'static Self, Errno> {
-        let fixed = (PAGE + STACK_BYTES + SIGNAL_STACK_BYTES) as usize + TALLIES;
-        let memory = Mapping::for_host(fixed + 8 * *tallies::CAPACITY, PAGE as usize)?;
+    fn create(state_bytes: usize) -> Result<&'static Self, Errno> {
+        let fixed = (PAGE + STACK_BYTES + SIGNAL_STACK_BYTES) as usize + Self::state_offset();
+        let memory =
+            Mapping::for_host(fixed + state_bytes.next_multiple_of(PAGE as usize), PAGE as usize)?;
         memory.guard_first_page()?;
         let seat = Box::leak(Box::new(Self {
             memory,
@@ -146,7 +147,16 @@ impl Seat {
     }
 
     fn clear_tallies(&self) {
-        self.memory.discard_from(self.local_address() + TALLIES as u64);
+        self.memory.discard(self.local_address() + TALLIES as u64..self.state_address());
+    }
+
+    /// The tool's state follows the tallies, so that cached code reaches it with no register.
+    pub fn state_offset() -> usize {
+        (TALLIES + 8 * *tallies::CAPACITY).next_multiple_of(PAGE as usize)
+    }
+
+    pub(super) fn state_address(&self) -> u64 {
+        self.local_address() + Self::state_offset() as u64
     }
 
     pub fn table_refills(&self) -> u64 {

@@ -4,8 +4,9 @@ use cotter_x86::analysis::Plan;
 use cotter_x86::lower::{Body, Course, Entry, Fragment, Leg};
 use cotter_x86::rseq::{self, Section};
 use cotter_x86::slots::Tally;
-use cotter_x86::{DecodeError, DecodedTrace, MAX_TRACE_BYTES, Target};
+use cotter_x86::{DecodeError, DecodedTrace, MAX_TRACE_BYTES, Target, Version};
 
+use super::cache::Record;
 use super::space::overlap;
 use super::stats::Stat;
 use super::tallies::{self, Charge, TALLIES};
@@ -69,20 +70,8 @@ impl Space {
             .collect();
         found.into_iter().for_each(|section| self.add_section(section));
 
+        self.instrument(target.version, false);
         let scratch = &mut self.scratch;
-        scratch.requests.clear();
-        standing::copy_within(scratch.trace.range(), &mut scratch.requests);
-        as_tool(|| engine().tool.trace(&scratch.trace, target.version, &scratch.requests));
-        if std::mem::replace(&mut scratch.generation, self.cache.generations())
-            != self.cache.generations()
-        {
-            self.compiler.forget_snippets();
-        }
-        let edits = scratch.requests.edits.get_mut().iter();
-        scratch.plan.make(&scratch.trace, target.version, edits, &mut self.compiler, &self.host);
-        self.compiler.take_explanations().iter().for_each(crate::explain::print);
-        scratch.assign_tallies();
-
         let range = scratch.trace.range();
         let sections: Vec<Section> =
             self.sections.iter().filter(|it| overlap(&it.code, &range)).cloned().collect();
@@ -104,6 +93,34 @@ impl Space {
         let body = Body { legs: &[leg], is_profiled, keeps_traces: true, sum: &tallies::sum };
         self.cache.install(target, entry, &body, &mut scratch.fragment);
         Ok(())
+    }
+
+    /// Asks the tool what to add to the decoded trace, and compiles that.
+    fn instrument(&mut self, version: Version, is_hot: bool) {
+        let scratch = &mut self.scratch;
+        scratch.requests.clear();
+        standing::copy_within(scratch.trace.range(), &mut scratch.requests);
+        as_tool(|| engine().tool.trace(&scratch.trace, version, is_hot, &scratch.requests));
+        if std::mem::replace(&mut scratch.generation, self.cache.generations())
+            != self.cache.generations()
+        {
+            self.compiler.forget_snippets();
+        }
+        let edits = scratch.requests.edits.get_mut().iter();
+        scratch.plan.make(&scratch.trace, version, edits, &mut self.compiler, &self.host);
+        self.compiler.take_explanations().iter().for_each(crate::explain::print);
+        scratch.assign_tallies();
+    }
+
+    /// Asks a tool that [sees hot traces](crate::Tool::SEES_HOT_TRACES) again, and notes its answer.
+    pub(super) fn instrument_hot(&mut self, trace: &mut DecodedTrace, record: &mut Record) {
+        if engine().tool.sees_hot_traces() {
+            std::mem::swap(trace, &mut self.scratch.trace);
+            self.instrument(record.target.version, true);
+            std::mem::swap(trace, &mut self.scratch.trace);
+            record
+                .replace(std::mem::take(&mut self.scratch.plan), &self.scratch.instruction_tallies);
+        }
     }
 
     /// Decodes from a copy, so that the trace is of one moment even if the code is changing.

@@ -99,6 +99,10 @@ struct Map {
 pub struct HostMemory(RefCell<Map>);
 
 impl Host for HostMemory {
+    fn state_offset(&self) -> usize {
+        crate::engine::Seat::state_offset()
+    }
+
     fn read_constant(&self, address: u64, into: &mut [u8]) -> bool {
         let map = &mut *self.0.borrow_mut();
         let end = address.saturating_add(into.len() as u64);

@@ -102,25 +102,25 @@ impl Mapping {
         self.0.clone()
     }
 
-    fn advise(&self, from: u64, advice: Advice) -> Result<(), Errno> {
+    fn advise(&self, range: Range<u64>, advice: Advice) -> Result<(), Errno> {
         // SAFETY: the range is within this mapping, which holds no Rust value that zeros would break.
-        unsafe { mm::madvise(from as *mut c_void, (self.0.end - from) as usize, advice) }
+        unsafe { mm::madvise(range.start as *mut c_void, range.count(), advice) }
     }
 
     /// Takes the page faults in one go, where the kernel can.
     pub fn populate(&self) {
-        let _ = self.advise(self.start(), Advice::LinuxPopulateWrite);
+        let _ = self.advise(self.range(), Advice::LinuxPopulateWrite);
     }
 
     pub fn prefer_huge_pages(&self) {
-        let _ = self.advise(self.start(), Advice::LinuxHugepage);
+        let _ = self.advise(self.range(), Advice::LinuxHugepage);
     }
 
-    /// Zeroes the pages from `address` on.
-    pub fn discard_from(&self, address: u64) {
-        if self.advise(address, Advice::LinuxDontNeed).is_err() {
+    /// Zeroes the pages in `range`.
+    pub fn discard(&self, range: Range<u64>) {
+        if self.advise(range.clone(), Advice::LinuxDontNeed).is_err() {
             // SAFETY: the range is within this mapping. The guest has locked it in memory.
-            unsafe { (address as *mut u8).write_bytes(0, (self.0.end - address) as usize) };
+            unsafe { (range.start as *mut u8).write_bytes(0, range.count()) };
         }
     }
 

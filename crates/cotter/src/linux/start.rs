@@ -36,7 +36,7 @@ pub fn start(tool: &'static dyn Hooks, handoff: Handoff) -> Result<Infallible, F
     vector::initialize();
     let process = Process::new(name, Arc::new(Actions::take_over()), descriptors, limits);
     let process = Arc::new(process.with_history(handoff.is_first, handoff.counts));
-    let seat = Seat::take(&process)
+    let seat = Seat::take(&process, tool)
         .map_err(|error| format!("no memory for a thread: {}", sys::describe(error)))?;
     seat.adopt_first_tls();
     seat.seccomp.set(handoff.seccomp);

@@ -113,3 +113,20 @@ pub fn frame_home() -> u64 {
     unsafe { asm!("mov {}, rsp", out(reg) here, options(nomem, nostack, preserves_flags)) };
     (here - ROOM) & !15 | 8
 }
+
+/// A condition's result, made on two separate paths. The analysis compiler can then let the
+/// condition's own branches lead to the call.
+#[inline(always)]
+pub fn verdict(holds: bool) -> u64 {
+    let result;
+    // SAFETY: each only sets a register.
+    unsafe {
+        if holds {
+            std::hint::cold_path();
+            asm!("mov eax, 1", out("rax") result, options(nomem, nostack, preserves_flags));
+        } else {
+            asm!("mov eax, 0", out("rax") result, options(nomem, nostack, preserves_flags));
+        }
+    }
+    result
+}

@@ -12,6 +12,7 @@ pub fn add(suite: &mut Suite) {
     suite.case("redirect", || AtLoad(redirect), "");
     suite.case("replace", || AtLoad(replace), "");
     suite.case("versions", Versions::default, "");
+    suite.case("hot", || Hot, "");
     suite.case("registers", || AtLoad(registers), "");
     suite.tool("memory", || AtLoad(memory));
     suite.test("memory", |options| {
@@ -98,6 +99,27 @@ impl Tool for Versions {
             Some("switch_if_five") if trace.version() == 1 => {
                 trace.before().switch_version(Rdi, 5, 2)
             }
+            _ => {}
+        }
+    }
+}
+
+struct Hot;
+
+impl Tool for Hot {
+    type State = ();
+    const SEES_HOT_TRACES: bool = true;
+
+    fn trace(&self, trace: &Trace<Self>) {
+        static WRONG: AtomicU64 = AtomicU64::new(0);
+        // What a routine captures must outlive the request, even once its sites share one form.
+        let address = trace.address();
+        trace.before().call((address, &WRONG), move |(given, wrong)| {
+            wrong.store(wrong.load(Relaxed) | given ^ address, Relaxed)
+        });
+        match routine_name(address).as_deref() {
+            Some("is_hot") => trace.before().call_into(Rax, trace.is_hot(), u64::from),
+            Some("wrong") => trace.before().call_into(Rax, (), |()| WRONG.load(Relaxed)),
             _ => {}
         }
     }

@@ -33,6 +33,8 @@ struct Scatter {
     seed: u64,
     functions: Vec<usize>,
     register: ToolRegister,
+    /// Equal sums, made by merged additions and by routines.
+    sums: [ToolRegister; 2],
     final_state: OnceLock<[u64; STATE_WORDS]>,
 }
 
@@ -44,8 +46,8 @@ impl Scatter {
         // SAFETY: the library is open, and stays so.
         let find = |it| unsafe { libc::dlsym(library, text(format!("routine{it}")).as_ptr()) };
         let functions = (0..ROUTINES).map(|number| find(number) as usize).collect();
-        let register = ToolRegister::claim().unwrap();
-        Self { seed: options.seed, functions, register, final_state: OnceLock::new() }
+        let [register, sums @ ..] = [(); 3].map(|()| ToolRegister::claim().unwrap());
+        Self { seed: options.seed, functions, register, sums, final_state: OnceLock::new() }
     }
 
     fn call(&self, random: &mut Rng, instruction: Instruction<Self>, is_before: bool) -> Call {
@@ -75,11 +77,22 @@ impl Tool for Scatter {
         for instruction in trace.instructions() {
             let random = &mut Rng::with_seed(self.seed << 32 | instruction.address());
             while random.u64(..8) < 1 + self.seed % 4 {
-                let (mut site, is_before) = match random.u8(..4) {
+                let point = random.u8(..4);
+                let choose = || match point {
                     0 if instruction.falls_through() => (instruction.after(), false),
                     1 if instruction.has_taken_edge() => (instruction.taken(), false),
                     _ => (instruction.before(), true),
                 };
+                let (mut site, is_before) = choose();
+                if random.u8(..4) == 0 {
+                    let ([merged, plain], amount) = (self.sums, random.u16(..));
+                    site.add(merged, amount);
+                    choose().0.call((), move |()| plain.set(plain.get() + u64::from(amount)));
+                    if !is_before && random.bool() {
+                        choose().0.call((), move |()| assert_eq!(merged.get(), plain.get()));
+                    }
+                    continue;
+                }
                 match random.u8(..6) {
                     0 => site = site.when_raw(self.call(random, instruction, is_before)),
                     1 if is_before => site = site.predicated(),
@@ -91,7 +104,8 @@ impl Tool for Scatter {
         }
     }
 
-    fn thread_end(&self, _: &mut StoppedThread, state: Self::State, _: Exit) {
+    fn thread_end(&self, thread: &mut StoppedThread, state: Self::State, _: Exit) {
+        assert_eq!(thread.get(self.sums[0]), thread.get(self.sums[1]));
         self.final_state.set(state).unwrap();
     }
 

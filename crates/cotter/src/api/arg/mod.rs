@@ -3,6 +3,7 @@
 //! | Argument | The routine gets |
 //! |---|---|
 //! | A `u64`, `usize`, `u32` or `bool` | That constant |
+//! | A `&'static` reference | That reference |
 //! | [`State`] | `&mut T::State`, the thread's own |
 //! | An operand's [`address`](crate::MemoryOperand::address) | `u64` |
 //! | An operand's [`elements`](crate::Operand::elements) | `Vec<Element>` |
@@ -222,6 +223,23 @@ reference! {
     Registers => &'a crate::Registers, crate::Registers: |_| Word::Context(0), REGISTERS, 0;
     Thread => &'a mut crate::Thread<T>, crate::Thread<T>: |_| Word::Context(0), 0, REGISTERS | STATE;
     Mut => &'a mut u64, u64: |Mut(register)| Word::Context(8 * register as usize), 0, 1 << register as u32;
+}
+
+impl<R> sealed::Sealed for &'static R {}
+
+impl<T: Tool, R: Sync> Argument<T> for &'static R {
+    type Value<'a> = Self;
+    type Kept = ();
+
+    fn split(self) -> (Word, ()) {
+        (Word::Value(Input::Constant(std::ptr::from_ref(self) as u64)), ())
+    }
+
+    #[inline(always)]
+    unsafe fn value<'a>((): &(), word: u64) -> Self::Value<'a> {
+        // SAFETY: the word is the reference that was split.
+        unsafe { &*(word as *const R) }
+    }
 }
 
 impl sealed::Sealed for Address {}

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use cotter_x86::analysis::{CallSite, Snippet};
+use cotter_x86::analysis::CallSite;
 use cotter_x86::lower::{self, Body, Entry, ExitKind, Placement};
 use cotter_x86::marks::{self, Recovery};
 use cotter_x86::patch::Patch;
@@ -97,8 +97,10 @@ pub struct Contents {
     usual_additions: Option<Arc<Additions>>,
     #[allow(clippy::vec_box)]
     call_sites: Vec<Box<CallSite>>,
-    /// Each inlined routine's code, with the guest address of its site.
-    inlined: Vec<(Range<u64>, u64, Arc<Snippet>)>,
+    /// Each inlined routine's code, with the guest address of its site and its own address.
+    inlined: Vec<(Range<u64>, u64, u64)>,
+    /// The constant bytes of routines, by their addresses, which the code may hold.
+    environments: FxHashMap<usize, Arc<[u128]>>,
 }
 
 impl Fragment {
@@ -184,8 +186,9 @@ impl Contents {
         let in_cache =
             |code: Range<u32>| start + u64::from(code.start)..start + u64::from(code.end);
         self.inlined.extend(
-            lowered.inlined.drain(..).map(|(code, site, snippet)| (in_cache(code), site, snippet)),
+            lowered.inlined.drain(..).map(|(code, site, routine)| (in_cache(code), site, routine)),
         );
+        self.environments.extend(lowered.environments.drain(..).map(|it| (it.as_ptr().addr(), it)));
         self.retirements.extend(lowered.retirement().map(|patch| (id, patch)));
 
         let displaced = if sources.is_empty() {
@@ -242,7 +245,7 @@ impl Contents {
 
     /// The guest address of the site, and the routine, whose inlined code is at `address`.
     pub fn inlined_at(&self, address: u64) -> Option<(u64, u64)> {
-        self.inlined.iter().find(|it| it.0.contains(&address)).map(|it| (it.1, it.2.function))
+        self.inlined.iter().find(|it| it.0.contains(&address)).map(|it| (it.1, it.2))
     }
 
     pub fn locate(&self, address: u64, is_fault: bool) -> Option<Located> {

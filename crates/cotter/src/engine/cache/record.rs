@@ -8,6 +8,8 @@ use cotter_x86::analysis::Plan;
 use cotter_x86::lower::{Leg, Profile};
 use cotter_x86::slots::Tally;
 
+use crate::engine::engine;
+
 /// Most traces have none of this.
 #[derive(Default)]
 pub struct Additions {
@@ -20,6 +22,8 @@ pub struct Additions {
 impl Additions {
     /// `usual` is the last that had only tallies, all alike, which many traces can share.
     pub fn of(leg: &Leg, usual: &mut Option<Arc<Self>>) -> Option<Arc<Self>> {
+        let bare = Leg { plan: Plan::empty(), tallies: &[], ..*leg };
+        let leg = if engine().tool.sees_hot_traces() { &bare } else { leg };
         let is_plain = leg.plan.is_empty() && !leg.is_volatile;
         match leg.tallies {
             [] if is_plain => None,
@@ -61,6 +65,12 @@ impl Record {
 
     pub fn tallies(&self) -> &[Tally] {
         self.additions.as_ref().map_or(&[], |it| &it.tallies)
+    }
+
+    /// Gives this copy of the record other instrumentation.
+    pub fn replace(&mut self, plan: Plan, tallies: &[Tally]) {
+        let code = self.additions.as_ref().and_then(|it| it.code.clone());
+        self.additions = Some(Arc::new(Additions { plan, tallies: tallies.into(), code }));
     }
 
     pub fn is_volatile(&self) -> bool {

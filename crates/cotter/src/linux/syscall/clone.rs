@@ -148,7 +148,7 @@ impl Thread {
             actions if request.has(CLONE_SIGHAND) => self.process.child(Arc::clone(actions), true),
             actions => self.process.child(Arc::new(actions.duplicate()), true),
         };
-        let seat = Seat::take(&process)?;
+        let seat = Seat::take(&process, engine().tool)?;
         process.live_threads.fetch_add(is_thread.into(), AcqRel);
         let result = self.start_in(seat, &process, call, request);
         if result.is_err() || (parent_waits && !is_thread) {
