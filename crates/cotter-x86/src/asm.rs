@@ -12,6 +12,7 @@ const ADDRESS_SIZE_PREFIX: u8 = 0x67;
 /// Has no effect in 64-bit code, so it pads an instruction for free.
 const CS_PREFIX: u8 = 0x2e;
 pub(crate) const JMP_REL32: u8 = 0xe9;
+const CALL_REL32: u8 = 0xe8;
 pub(crate) const JMP_REL8: u8 = 0xeb;
 pub(crate) const NOP_5: [u8; 5] = [0x0f, 0x1f, 0x44, 0x00, 0x00];
 const INT3: u8 = 0xcc;
@@ -100,9 +101,45 @@ pub(crate) fn distance(from: u64, to: u64) -> Option<i32> {
     i32::try_from(to.wrapping_sub(from) as i64).ok()
 }
 
+/// Room for any instruction, which is written whole and then cut to its length.
+pub(crate) const WINDOW: usize = 16;
+
+/// One instruction, as it is written. Where its operands are constants, so are the positions.
+struct Encoding<'a> {
+    window: &'a mut [u8; WINDOW],
+    length: usize,
+}
+
+impl Encoding<'_> {
+    #[inline(always)]
+    fn byte(&mut self, byte: u8) {
+        self.window[self.length % WINDOW] = byte;
+        self.length += 1;
+    }
+
+    #[inline(always)]
+    fn bytes(&mut self, bytes: &[u8]) {
+        self.window[self.length..][..bytes.len()].copy_from_slice(bytes);
+        self.length += bytes.len();
+    }
+
+    #[inline(always)]
+    fn size_prefixes(&mut self, width: Width, reg: u8, index: u8, base: u8) {
+        if width == Width::Word {
+            self.byte(OPERAND_SIZE_PREFIX);
+        }
+        let rex = u8::from(width == Width::Qword) << 3 | (reg >> 3) << 2 | (index >> 3) << 1;
+        if rex | base >> 3 != 0 {
+            self.byte(0x40 | rex | base >> 3);
+        }
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Assembler {
-    code: Vec<u8>,
+    /// It is longer than the code.
+    buffer: Vec<u8>,
+    length: usize,
     origin: u64,
     /// The offset of its first byte in the fragment.
     first_offset: u32,
@@ -110,16 +147,15 @@ pub(crate) struct Assembler {
 
 impl Assembler {
     pub fn restart(&mut self, origin: u64, first_offset: u32) {
-        self.code.clear();
-        (self.origin, self.first_offset) = (origin, first_offset);
+        (self.length, self.origin, self.first_offset) = (0, origin, first_offset);
     }
 
     pub fn code(&self) -> &[u8] {
-        &self.code
+        &self.buffer[..self.length]
     }
 
     pub fn offset(&self) -> u32 {
-        self.first_offset + self.code.len() as u32
+        self.first_offset + self.length as u32
     }
 
     pub fn contains(&self, offset: u32) -> bool {
@@ -127,7 +163,7 @@ impl Assembler {
     }
 
     pub fn here(&self) -> u64 {
-        self.origin + self.code.len() as u64
+        self.origin + self.length as u64
     }
 
     /// Whether the next few instructions can reach `address` relative to RIP.
@@ -135,39 +171,77 @@ impl Assembler {
         distance(self.here(), address).is_some_and(|gap| gap.unsigned_abs() < (1 << 31) - 256)
     }
 
-    pub fn bytes(&mut self, bytes: &[u8]) {
-        self.code.extend_from_slice(bytes);
+    #[inline(always)]
+    fn room(&mut self, size: usize) -> &mut [u8] {
+        #[cold]
+        fn grow(buffer: &mut Vec<u8>, size: usize) {
+            buffer.resize(size.next_power_of_two().max(1024), 0);
+        }
+        let end = self.length + size;
+        if end > self.buffer.len() {
+            grow(&mut self.buffer, end);
+        }
+        &mut self.buffer[self.length..end]
     }
 
-    pub fn align_with_traps(&mut self, alignment: u64) {
-        let padding = self.here().wrapping_neg() % alignment;
-        self.code.resize(self.code.len() + padding as usize, INT3);
+    #[inline(always)]
+    fn encode(&mut self, write: impl FnOnce(&mut Encoding)) {
+        let window = self.room(WINDOW).try_into().expect("it has that size");
+        let mut encoding = Encoding { window, length: 0 };
+        write(&mut encoding);
+        self.length += encoding.length;
+    }
+
+    #[inline(always)]
+    pub fn bytes(&mut self, bytes: &[u8]) {
+        self.room(bytes.len()).copy_from_slice(bytes);
+        self.length += bytes.len();
+    }
+
+    /// Copies the instruction of `length` bytes that `window` starts with.
+    #[inline(always)]
+    pub fn copy(&mut self, window: &[u8; WINDOW], length: usize) {
+        self.encode(|it| (*it.window, it.length) = (*window, length));
+    }
+
+    fn fill(&mut self, count: usize, byte: u8) {
+        self.room(count).fill(byte);
+        self.length += count;
+    }
+
+    /// Pads so that what comes `ahead` bytes later is aligned.
+    pub fn align_with_traps(&mut self, alignment: u64, ahead: u64) {
+        self.fill(((self.here() + ahead).wrapping_neg() % alignment) as usize, INT3);
     }
 
     /// Sets the 32-bit field at `field`, of an instruction that ends at `end`, to reach `target`.
+    #[inline]
     pub fn aim(&mut self, field: u32, end: u32, target: u64) {
         let [field, end] = [field, end].map(|offset| (offset - self.first_offset) as usize);
         let gap = distance(self.origin + end as u64, target).expect("the target is in reach");
-        self.code[field..field + 4].copy_from_slice(&gap.to_le_bytes());
+        self.buffer[field..field + 4].copy_from_slice(&gap.to_le_bytes());
     }
 
-    fn size_prefixes(&mut self, width: Width, reg: u8, index: u8, base: u8) {
-        if width == Width::Word {
-            self.code.push(OPERAND_SIZE_PREFIX);
-        }
-        let rex = u8::from(width == Width::Qword) << 3 | (reg >> 3) << 2 | (index >> 3) << 1;
-        if rex | base >> 3 != 0 {
-            self.code.push(0x40 | rex | base >> 3);
-        }
-    }
-
+    #[inline(always)]
     fn with_register(&mut self, width: Width, opcode: &[u8], reg: u8, rm: Gpr) {
-        self.size_prefixes(width, reg, 0, rm as u8);
-        self.bytes(opcode);
-        self.code.push(0xc0 | (reg & 7) << 3 | rm as u8 & 7);
+        self.encode(|it| {
+            it.size_prefixes(width, reg, 0, rm as u8);
+            it.bytes(opcode);
+            it.byte(0xc0 | (reg & 7) << 3 | rm as u8 & 7);
+        });
     }
 
-    #[inline]
+    /// The register is in the opcode's low bits.
+    #[inline(always)]
+    fn within_opcode(&mut self, width: Width, opcode: u8, register: Gpr, immediate: &[u8]) {
+        self.encode(|it| {
+            it.size_prefixes(width, 0, 0, register as u8);
+            it.byte(opcode | register as u8 & 7);
+            it.bytes(immediate);
+        });
+    }
+
+    #[inline(always)]
     fn with_memory(&mut self, width: Width, opcode: &[u8], reg: u8, mem: Mem) {
         self.with_immediate(width, opcode, reg, mem, &[]);
     }
@@ -177,50 +251,61 @@ impl Assembler {
         const SIB_FOLLOWS: u8 = 4;
         const NO_INDEX: u8 = 4;
         const NO_BASE: u8 = 5;
+        let start = self.here();
+        let window = self.room(WINDOW).try_into().expect("it has that size");
+        let mut it = Encoding { window, length: 0 };
         match mem.segment {
             Segment::Flat => {}
-            Segment::Fs => self.code.push(FS_PREFIX),
-            Segment::Gs => self.code.push(GS_PREFIX),
+            Segment::Fs => it.byte(FS_PREFIX),
+            Segment::Gs => it.byte(GS_PREFIX),
         }
         if mem.narrow {
-            self.code.push(ADDRESS_SIZE_PREFIX);
+            it.byte(ADDRESS_SIZE_PREFIX);
         }
         let (index, scale) = mem.index.map_or((NO_INDEX, 1), |(index, by)| (index as u8, by));
         let base = mem.base.map_or(NO_BASE, |base| base as u8);
-        self.size_prefixes(width, reg, index, base);
-        self.bytes(opcode);
+        it.size_prefixes(width, reg, index, base);
+        it.bytes(opcode);
         let reg = (reg & 7) << 3;
         if let Some(target) = mem.relative {
-            self.code.push(reg | NO_BASE);
-            let end = self.here() + 4 + immediate.len() as u64;
+            it.byte(reg | NO_BASE);
+            let end = start + (it.length + 4 + immediate.len()) as u64;
             debug_assert!(mem.narrow || distance(end, target).is_some());
-            self.bytes(&(target.wrapping_sub(end) as u32).to_le_bytes());
-            return self.bytes(immediate);
-        }
-        let (mode, displacement_size) = match mem.displacement {
-            _ if mem.base.is_none() => (0x00, 4),
-            0 if base & 7 != NO_BASE => (0x00, 0),
-            -128..=127 => (0x40, 1),
-            _ => (0x80, 4),
-        };
-        if mem.index.is_some() || mem.base.is_none() || base & 7 == SIB_FOLLOWS {
-            let sib = (scale.ilog2() as u8) << 6 | (index & 7) << 3 | base & 7;
-            self.bytes(&[mode | reg | SIB_FOLLOWS, sib]);
+            it.bytes(&(target.wrapping_sub(end) as u32).to_le_bytes());
         } else {
-            self.code.push(mode | reg | base & 7);
+            let mode = match mem.displacement {
+                _ if mem.base.is_none() => 0x00,
+                0 if base & 7 != NO_BASE => 0x00,
+                -128..=127 => 0x40,
+                _ => 0x80,
+            };
+            if mem.index.is_some() || mem.base.is_none() || base & 7 == SIB_FOLLOWS {
+                it.byte(mode | reg | SIB_FOLLOWS);
+                it.byte((scale.ilog2() as u8) << 6 | (index & 7) << 3 | base & 7);
+            } else {
+                it.byte(mode | reg | base & 7);
+            }
+            if mode == 0x80 || mem.base.is_none() {
+                it.bytes(&mem.displacement.to_le_bytes());
+            } else if mode == 0x40 {
+                it.byte(mem.displacement as u8);
+            }
         }
-        self.bytes(&mem.displacement.to_le_bytes()[..displacement_size]);
-        self.bytes(immediate);
+        it.bytes(immediate);
+        self.length += it.length;
     }
 
-    fn rel32(&mut self, target: u64) {
-        let field = self.offset();
-        self.bytes(&[0; 4]);
-        self.aim(field, field + 4, target);
+    #[inline(always)]
+    fn with_distance(&mut self, opcode: u8, target: u64) {
+        let gap = distance(self.here() + 5, target).expect("the target is in reach");
+        self.encode(|it| {
+            it.byte(opcode);
+            it.bytes(&gap.to_le_bytes());
+        });
     }
 
     /// Loads and zero-extends.
-    #[inline]
+    #[inline(always)]
     pub fn load(&mut self, width: Width, to: Gpr, from: Mem) {
         match width {
             Width::Byte => self.with_memory(Width::Dword, &[0x0f, 0xb6], to as u8, from),
@@ -229,12 +314,12 @@ impl Assembler {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn store(&mut self, to: Mem, from: Gpr) {
         self.with_memory(Width::Qword, &[0x89], from as u8, to);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn store_u32(&mut self, to: Mem, value: u32) {
         self.with_immediate(Width::Dword, &[0xc7], 0, to, &value.to_le_bytes());
     }
@@ -245,29 +330,33 @@ impl Assembler {
         self.store_u32(Mem::gs(slot + 4), (value >> 32) as u32);
     }
 
+    #[inline(always)]
     pub fn store_low_half(&mut self, to: Mem, from: Gpr) {
         self.with_memory(Width::Dword, &[0x89], from as u8, to);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn lea(&mut self, width: Width, to: Gpr, address: Mem) {
         self.with_memory(width, &[0x8d], to as u8, address);
     }
 
+    #[inline(always)]
     pub fn mov(&mut self, width: Width, to: Gpr, from: Gpr) {
         self.with_register(width, &[0x8b], to as u8, from);
     }
 
-    pub fn zero_extend_word(&mut self, register: Gpr) {
-        self.with_register(Width::Dword, &[0x0f, 0xb7], register as u8, register);
+    #[inline(always)]
+    pub fn zero_extend_word(&mut self, to: Gpr, from: Gpr) {
+        self.with_register(Width::Dword, &[0x0f, 0xb7], to as u8, from);
     }
 
     /// Leaves the flags alone, even for zero.
+    #[inline(always)]
     pub fn mov_constant(&mut self, to: Gpr, value: u64) {
-        let narrow = value <= u32::MAX.into();
-        self.size_prefixes(if narrow { Width::Dword } else { Width::Qword }, 0, 0, to as u8);
-        self.code.push(0xb8 | to as u8 & 7);
-        self.bytes(&value.to_le_bytes()[..if narrow { 4 } else { 8 }]);
+        match u32::try_from(value) {
+            Ok(narrow) => self.within_opcode(Width::Dword, 0xb8, to, &narrow.to_le_bytes()),
+            Err(_) => self.within_opcode(Width::Qword, 0xb8, to, &value.to_le_bytes()),
+        }
     }
 
     /// As [`Self::mov_constant`], but shorter for an address nearby.
@@ -292,7 +381,7 @@ impl Assembler {
 
     /// Makes the next instruction atomic.
     pub fn lock(&mut self) {
-        self.code.push(0xf0);
+        self.bytes(&[0xf0]);
     }
 
     pub fn compare(&mut self, a: Gpr, b: Gpr) {
@@ -321,7 +410,7 @@ impl Assembler {
 
     pub fn shift_right_signed(&mut self, register: Gpr, count: u8) {
         self.with_register(Width::Qword, &[0xc1], 7, register);
-        self.code.push(count);
+        self.bytes(&[count]);
     }
 
     pub fn set_if(&mut self, condition: u8, byte: Mem) {
@@ -352,22 +441,21 @@ impl Assembler {
     }
 
     pub fn push(&mut self, from: Gpr) {
-        self.size_prefixes(Width::Dword, 0, 0, from as u8);
-        self.code.push(0x50 | from as u8 & 7);
+        self.within_opcode(Width::Dword, 0x50, from, &[]);
     }
 
-    pub fn crc32(&mut self, sum: Gpr, data: Gpr) {
-        self.code.push(0xf2);
-        self.with_register(Width::Dword, &[0x0f, 0x38, 0xf1], sum as u8, data);
+    pub fn push_constant(&mut self, value: i32) {
+        self.bytes(&[0x68]);
+        self.bytes(&value.to_le_bytes());
     }
 
     pub fn read_fs_base(&mut self, to: Gpr) {
-        self.code.push(0xf3);
+        self.bytes(&[0xf3]);
         self.with_register(Width::Qword, &[0x0f, 0xae], 0, to);
     }
 
     pub fn write_fs_base(&mut self, from: Gpr) {
-        self.code.push(0xf3);
+        self.bytes(&[0xf3]);
         self.with_register(Width::Qword, &[0x0f, 0xae], 2, from);
     }
 
@@ -380,11 +468,12 @@ impl Assembler {
         self.with_memory(Width::Dword, &[0xd9], 4, from);
     }
 
+    #[inline(always)]
     pub fn pop(&mut self, to: Gpr) {
-        self.size_prefixes(Width::Dword, 0, 0, to as u8);
-        self.code.push(0x58 | to as u8 & 7);
+        self.within_opcode(Width::Dword, 0x58, to, &[]);
     }
 
+    #[inline(always)]
     pub fn push_from(&mut self, mem: Mem) {
         self.with_memory(Width::Dword, &[0xff], 6, mem);
     }
@@ -402,25 +491,24 @@ impl Assembler {
     }
 
     pub fn nop(&mut self) {
-        self.code.push(0x90);
-    }
-
-    /// Pads with no-ops, which may run.
-    pub fn align(&mut self, alignment: u64) {
-        while let padding @ 1.. = (self.here().wrapping_neg() % alignment).min(8) as usize {
-            let nop = if padding < NOP_5.len() { &[0x90][..] } else { &NOP_5 };
-            self.code.resize(self.code.len() + padding - nop.len(), OPERAND_SIZE_PREFIX);
-            self.bytes(nop);
-        }
+        self.bytes(&[0x90]);
     }
 
     pub fn ret(&mut self) {
-        self.code.push(0xc3);
+        self.bytes(&[0xc3]);
     }
 
+    #[inline(always)]
     pub fn jump(&mut self, target: u64) {
-        self.code.push(JMP_REL32);
-        self.rel32(target);
+        self.with_distance(JMP_REL32, target);
+    }
+
+    pub fn call(&mut self, target: u64) {
+        self.with_distance(CALL_REL32, target);
+    }
+
+    pub fn syscall(&mut self) {
+        self.bytes(&[0x0f, 0x05]);
     }
 
     /// A branch with no target yet, whose distance can be changed while other threads run it.
@@ -428,19 +516,21 @@ impl Assembler {
     ///
     /// Instruction fetch is atomic only within an aligned quadword. A jump's opcode lies in the
     /// same one as its distance, so that the jump can become a no-op.
+    #[inline(always)]
     pub fn patchable(&mut self, branch: Branch) -> u32 {
         let (opcode, patched): (&[u8], u64) = match branch {
             Branch::Jump => (&[JMP_REL32], 5),
-            Branch::Call => (&[0xe8], 4),
+            Branch::Call => (&[CALL_REL32], 4),
             Branch::If(condition) => (&[0x0f, 0x80 | condition], 4),
             Branch::Xbegin => (&[0xc7, 0xf8], 4),
         };
         let start = (self.here() + opcode.len() as u64 + 4 - patched) % 8;
-        if start + patched > 8 {
-            self.code.resize(self.code.len() + 8 - start as usize, CS_PREFIX);
-        }
-        self.bytes(opcode);
-        self.bytes(&[0; 4]);
+        let padding = if start + patched > 8 { 8 - start as usize } else { 0 };
+        self.copy(&[CS_PREFIX; WINDOW], padding);
+        self.encode(|it| {
+            it.bytes(opcode);
+            it.bytes(&[0; 4]);
+        });
         self.offset() - 4
     }
 
@@ -464,16 +554,18 @@ impl Assembler {
     }
 
     /// `target` must lie within 128 bytes before the end of the branch.
+    #[inline(always)]
     pub fn count_branch_back(&mut self, branch: CountBranch, target: u32) {
         let gap = i8::try_from(i64::from(target) - i64::from(self.offset()) - 2);
         self.bytes(&[branch as u8, gap.expect("the target is in reach") as u8]);
     }
 
     /// `opcode` with its prefixes, and a distance for [`Self::land`] to set.
+    #[inline(always)]
     pub fn short_forward(&mut self, opcode: &[u8]) -> Forward {
         self.bytes(opcode);
-        self.code.push(0);
-        Forward(self.code.len())
+        self.bytes(&[0]);
+        Forward(self.length)
     }
 
     pub fn skip(&mut self) -> Forward {
@@ -487,7 +579,7 @@ impl Assembler {
     }
 
     pub fn land(&mut self, Forward(end): Forward) {
-        self.code[end - 1] = i8::try_from(self.code.len() - end).expect("a short skip") as u8;
+        self.buffer[end - 1] = i8::try_from(self.length - end).expect("a short skip") as u8;
     }
 }
 

@@ -5,6 +5,7 @@ use std::ops::Range;
 use iced_x86::{Decoder, DecoderError, DecoderOptions};
 
 use crate::Instruction;
+use crate::asm::WINDOW;
 use crate::instruction::Flow;
 
 const MAX_BLOCKS: usize = 3;
@@ -41,15 +42,19 @@ fn decoder(address: u64, code: &[u8], vendor: Vendor) -> Decoder<'_> {
 /// The instructions in `code`, one after another, as far as the first bytes that are none.
 pub fn sweep(address: u64, code: &[u8], vendor: Vendor) -> impl Iterator<Item = Instruction> {
     let mut decoder = decoder(address, code, vendor);
-    let mut next = Instruction::blank();
-    std::iter::from_fn(move || next.decode(&mut decoder).then_some(next)).fuse()
+    let next = move || {
+        let mut next = Instruction::blank();
+        next.decode(&mut decoder).then_some(next)
+    };
+    std::iter::from_fn(next).fuse()
 }
 
 /// A run of guest code with one entry. It goes on through conditional branches, and stops at any
 /// other transfer of control.
 #[derive(Default)]
 pub struct DecodedTrace {
-    address: u64,
+    code: Range<u64>,
+    /// The code, and enough after it for a window at its last instruction.
     bytes: Vec<u8>,
     instructions: Vec<Instruction>,
     blocks: Vec<Range<usize>>,
@@ -84,15 +89,16 @@ impl DecodedTrace {
         if block_start < self.instructions.len() {
             self.blocks.push(block_start..self.instructions.len());
         }
-        self.address = address;
+        self.code = address..last.end();
         self.bytes.clear();
         self.bytes.extend_from_slice(&code[..(last.end() - address) as usize]);
+        self.bytes.extend_from_slice(&[0; WINDOW]);
         Ok(())
     }
 
     /// The addresses that it covers.
     pub fn range(&self) -> Range<u64> {
-        self.address..self.address + self.bytes.len() as u64
+        self.code.clone()
     }
 
     /// Its instructions, in order.
@@ -107,6 +113,13 @@ impl DecodedTrace {
 
     /// The code at `addresses`, which must lie in [`Self::range`].
     pub fn bytes(&self, addresses: Range<u64>) -> &[u8] {
-        &self.bytes[(addresses.start - self.address) as usize..][..addresses.count()]
+        &self.bytes[(addresses.start - self.code.start) as usize..][..addresses.count()]
+    }
+
+    /// One of its instructions, and whatever comes after.
+    #[inline]
+    pub(crate) fn window(&self, instruction: &Instruction) -> &[u8; WINDOW] {
+        let rest = &self.bytes[(instruction.address() - self.code.start) as usize..];
+        rest.first_chunk().expect("the bytes are padded")
     }
 }

@@ -1,9 +1,13 @@
 //! Facts about one decoded instruction.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
 use iced_x86::{Code, ConditionCode, FlowControl, Mnemonic as M, OpKind, Register};
 
 use crate::asm::{Mem, Segment};
 use crate::effects::sets_all_flags;
+use crate::lower::SCRATCH;
 use crate::{Emulated, Extension, Gpr, Mnemonic};
 
 /// Work that an instruction leaves the cache for.
@@ -37,6 +41,7 @@ pub(crate) enum Flow {
 }
 
 impl Flow {
+    #[inline]
     fn of(raw: &iced_x86::Instruction) -> Self {
         match raw.code() {
             Code::Jmp_rel8_64 | Code::Jmp_rel32_64 => return Self::Jump,
@@ -69,6 +74,28 @@ fn is_repeated(raw: &iced_x86::Instruction) -> bool {
     (raw.has_rep_prefix() || raw.has_repne_prefix()) && raw.is_string_instruction()
 }
 
+const IS_SCRATCH: u8 = 1;
+const IS_MOVED: u8 = 2;
+
+/// What makes a register mean something else in the cache.
+const REGISTER_NOTES: [u8; 256] = {
+    let (mut notes, mut number) = ([0; 256], 0);
+    while number < notes.len() {
+        if let Some(SCRATCH) = Gpr::OWNERS[number] {
+            notes[number] = IS_SCRATCH;
+        }
+        number += 1;
+    }
+    notes[Register::RIP as usize] = IS_MOVED;
+    notes[Register::EIP as usize] = IS_MOVED;
+    notes[Register::GS as usize] = IS_MOVED;
+    notes
+};
+
+/// The codes that have been found plain, given no REP prefix and no such register. Most
+/// instructions are, and this spares them a dozen tests.
+static PLAIN_WHEN_BARE: [AtomicBool; 1 << 13] = [const { AtomicBool::new(false) }; _];
+
 /// One guest instruction.
 #[derive(Clone, Copy)]
 pub struct Instruction {
@@ -76,24 +103,56 @@ pub struct Instruction {
     pub(crate) flow: Flow,
     /// Where its displacement starts, if that is relative to RIP.
     pub(crate) displacement_offset: u8,
+    /// Whether [`SCRATCH`] is among its operands. Only `syscall` uses it without saying so.
+    pub(crate) names_scratch: bool,
+    /// Whether a copy of it will do, wherever that is and whatever is in [`SCRATCH`].
+    pub(crate) is_plain: bool,
 }
 
 impl Instruction {
     pub(crate) fn blank() -> Self {
-        Self { raw: Default::default(), flow: Flow::Next, displacement_offset: 0 }
+        Self {
+            raw: Default::default(),
+            flow: Flow::Next,
+            displacement_offset: 0,
+            names_scratch: false,
+            is_plain: false,
+        }
     }
 
-    /// Returns whether there was an instruction. It works in place, since copying what the decoder
+    /// Returns whether there was an instruction. It fills in a blank, since copying what the decoder
     /// has just written byte by byte stalls the processor for longer than decoding takes.
     #[inline]
     pub(crate) fn decode(&mut self, decoder: &mut iced_x86::Decoder) -> bool {
         decoder.decode_out(&mut self.raw);
-        self.flow = Flow::of(&self.raw);
-        self.displacement_offset = match self.raw.is_ip_rel_memory_operand() {
-            true => decoder.get_constant_offsets(&self.raw).displacement_offset() as u8,
-            false => 0,
-        };
-        !self.raw.is_invalid()
+        let raw = &self.raw;
+        let registers = [
+            raw.op0_register(),
+            raw.op1_register(),
+            raw.op2_register(),
+            raw.op3_register(),
+            raw.memory_base(),
+            raw.memory_index(),
+            raw.segment_prefix(),
+        ];
+        let notes =
+            registers.into_iter().fold(0, |notes, it| notes | REGISTER_NOTES[it as usize % 256]);
+        let is_bare = notes == 0 && !raw.has_rep_prefix() && !raw.has_repne_prefix();
+        let is_known = &PLAIN_WHEN_BARE[raw.code() as usize % PLAIN_WHEN_BARE.len()];
+        if is_bare && is_known.load(Relaxed) {
+            self.is_plain = true;
+            return true;
+        }
+        self.flow = Flow::of(raw);
+        self.names_scratch = notes & IS_SCRATCH != 0;
+        self.is_plain = self.flow == Flow::Next && notes == 0 && !self.reveals_x87_address();
+        if is_bare && self.is_plain {
+            is_known.store(true, Relaxed);
+        } else if raw.is_ip_rel_memory_operand() {
+            self.displacement_offset =
+                decoder.get_constant_offsets(raw).displacement_offset() as u8;
+        }
+        !raw.is_invalid()
     }
 
     /// The address of its first byte.

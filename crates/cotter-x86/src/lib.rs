@@ -19,6 +19,7 @@ pub mod patch;
 mod register;
 pub mod rseq;
 pub mod slots;
+pub mod table;
 mod version;
 
 pub use decode::{

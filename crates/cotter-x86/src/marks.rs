@@ -3,7 +3,9 @@
 //! It is a stream of bytes that is replayed from the fragment's start. An instruction that was
 //! copied unchanged takes one byte: its length.
 
+use crate::Gpr::Rcx;
 use crate::analysis::{Place, Update};
+use crate::lower::SCRATCH;
 use crate::slots::Tally;
 use crate::{GprSet, Target, Version};
 
@@ -34,7 +36,7 @@ pub enum Stage {
     FsBorrowed,
     /// Its bytes are being compared with those translated. A fault here is not the guest's.
     Checking,
-    /// It is a return and has finished: the target is in RSI. A fault here is not the guest's.
+    /// It is a return and has finished: the target is in [`SCRATCH`]. A fault here is not the guest's.
     Returned,
 }
 
@@ -60,6 +62,14 @@ pub struct Borrowed {
     pub registers: GprSet,
     /// The arithmetic flags.
     pub flags: bool,
+}
+
+impl Borrowed {
+    /// What is borrowed as control passes from one fragment to another.
+    pub const AT_ENTRY: Self = Self { registers: GprSet::EMPTY.with(SCRATCH), flags: false };
+    /// What is borrowed while an indirect branch's target, in [`SCRATCH`], is looked up.
+    pub const IN_LOOKUP: Self =
+        Self { registers: Self::AT_ENTRY.registers.with(Rcx), flags: false };
 }
 
 /// How to get the guest's state at a point in a fragment.
@@ -101,19 +111,27 @@ pub(crate) struct Known {
 impl Marks {
     pub fn restart(&mut self, start: Target) {
         self.stream.clear();
-        self.known = Known { next: Some(start), ..Known::default() };
+        self.known = Known { next: Some(start), borrowed: Borrowed::AT_ENTRY, ..Known::default() };
     }
 
     pub fn stream(&self) -> &[u8] {
         &self.stream
     }
 
+    #[inline(always)]
     fn record(&mut self, tag: u8, values: &[&[u8]]) {
         self.stream.push(tag);
         values.iter().for_each(|value| self.stream.extend_from_slice(value));
     }
 
+    #[inline(always)]
     fn move_to(&mut self, offset: u32, borrowed: Borrowed) {
+        if (offset, borrowed) != (self.known.offset, self.known.borrowed) {
+            self.record_move(offset, borrowed);
+        }
+    }
+
+    fn record_move(&mut self, offset: u32, borrowed: Borrowed) {
         match u8::try_from(offset.wrapping_sub(self.known.offset)) {
             Ok(0) => {}
             Ok(distance) => self.record(SKIP, &[&[distance]]),
@@ -126,6 +144,7 @@ impl Marks {
     }
 
     /// The code for a guest instruction of `length` bytes starts at `offset`.
+    #[inline(always)]
     pub fn instruction(
         &mut self,
         offset: u32,
@@ -210,7 +229,7 @@ pub fn recover(mut stream: &[u8], start: Target, wanted: u32, is_fault: bool) ->
         instruction: start,
         stage: Stage::Start,
         observed: Observed::No,
-        borrowed: Borrowed::default(),
+        borrowed: Borrowed::AT_ENTRY,
         overcounted: 0,
         finished: Vec::new(),
         owed: Vec::new(),

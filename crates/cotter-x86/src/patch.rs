@@ -47,7 +47,7 @@ impl Patch {
 pub fn veneer(target: u64) -> Vec<u8> {
     let mut asm = Assembler::default();
     asm.jump_through(Mem::relative(8));
-    asm.align_with_traps(8);
+    asm.align_with_traps(8, 0);
     asm.bytes(&target.to_le_bytes());
     asm.code().to_vec()
 }

@@ -15,9 +15,26 @@ impl Gpr {
         [Rax, Rcx, Rdx, Rbx, Rsp, Rbp, Rsi, Rdi, R8, R9, R10, R11, R12, R13, R14, R15]
     };
 
+    /// For each of iced's registers, the one that it is a part of.
+    pub(crate) const OWNERS: [Option<Self>; 256] = {
+        let (mut owners, mut number) = ([None; 256], 0);
+        while number < 16 {
+            let owner = Some(Self::ALL[number]);
+            // AH to BH come between the first four low bytes and the rest.
+            owners[Register::AL as usize + number % 4] = Some(Self::ALL[number % 4]);
+            owners[Register::AH as usize + number] = owner;
+            owners[Register::AX as usize + number] = owner;
+            owners[Register::EAX as usize + number] = owner;
+            owners[Register::RAX as usize + number] = owner;
+            number += 1;
+        }
+        owners
+    };
+
     /// The register that `register` is a part of, if it is a general-purpose one.
+    #[inline]
     pub(crate) fn containing(register: Register) -> Option<Self> {
-        register.is_gpr().then(|| Self::ALL[register.full_register().number()])
+        *Self::OWNERS.get(register as usize)?
     }
 
     pub(crate) fn to_iced(self) -> Register {
@@ -102,5 +119,18 @@ impl std::ops::Sub for GprSet {
 
     fn sub(self, other: Self) -> Self {
         Self(self.0 & !other.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_part_belongs_to_its_register() {
+        for register in Register::values() {
+            let expected = register.is_gpr().then(|| register.full_register());
+            assert_eq!(Gpr::containing(register).map(Gpr::to_iced), expected, "{register:?}");
+        }
     }
 }

@@ -51,6 +51,9 @@ pub struct Slots {
     pub service_details: Cell<u32>,
     /// Its tally, which has been counted already.
     pub service_tally: Cell<u32>,
+    /// The address of a byte for each system call's number, which is zero unless cached code may
+    /// make the call itself.
+    pub direct_calls: Cell<u64>,
     /// The guest's GS base, which never reaches the processor's.
     pub gs_base: Cell<u64>,
     /// The guest's FS base, while FS stands in for the guest's GS.
@@ -115,10 +118,8 @@ impl From<u32> for ServiceDetails {
 
 /// Reasons to leave the cache that have no exit of their own.
 pub mod reason {
-    /// The lookup for an indirect jump or a return found nothing.
-    pub const JUMP_MISS: u32 = u32::MAX;
-    /// The lookup for an indirect call found nothing.
-    pub const CALL_MISS: u32 = u32::MAX - 1;
+    /// The lookup for an indirect branch found nothing.
+    pub const LOOKUP: u32 = u32::MAX;
     /// [`Service::Syscall`](crate::Service::Syscall).
     pub const SYSCALL: u32 = u32::MAX - 2;
     /// [`Service::Syscall32`](crate::Service::Syscall32).
@@ -135,11 +136,6 @@ pub const RETURNS: usize = 0x4000;
 pub const RETURN_ENTRIES: usize = 1 << 13;
 /// The offset of the tallies: one 64-bit count each.
 pub const TALLIES: usize = RETURNS + 8 * RETURN_ENTRIES;
-
-/// The size of the table for indirect jumps, which must also be its alignment.
-pub const JUMP_TABLE_BYTES: usize = 8 << 16;
-/// The size of the table for indirect calls, which must also be its alignment.
-pub const CALL_TABLE_BYTES: usize = 1 << 16;
 
 /// The index of a per-thread count. Tally 0 stands for nothing to count.
 pub type Tally = u32;

@@ -22,6 +22,11 @@ impl Version {
         self.0 % Self::LIMIT
     }
 
+    /// The form for code that is entered in the usual way.
+    pub(crate) fn ordinary(self) -> Self {
+        Self(self.number())
+    }
+
     /// The form for an instruction that a signal interrupted after the calls before it.
     #[must_use]
     pub fn resumed(self) -> Self {

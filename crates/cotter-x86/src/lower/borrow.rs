@@ -7,7 +7,7 @@ use std::mem::offset_of;
 
 use iced_x86::Mnemonic;
 
-use super::Lowering;
+use super::{Lowering, SCRATCH};
 use crate::Gpr::{self, *};
 use crate::GprSet;
 use crate::asm::{Mem, Width};
@@ -18,9 +18,9 @@ use crate::slots::Slots;
 
 /// How many instructions ahead the choice of a register looks.
 const LOOKAHEAD: usize = 12;
-/// Programs overwrite the first of these most often.
+/// Programs overwrite the first of these most often, or have no use for it.
 pub(super) const PREFERRED: [Gpr; 15] =
-    [Rax, Rcx, Rsi, Rdi, Rdx, R8, R9, R10, R11, Rbx, Rbp, R12, R13, R14, R15];
+    [SCRATCH, Rax, Rcx, Rsi, Rdi, Rdx, R8, R9, R10, Rbx, Rbp, R12, R13, R14, R15];
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Flags {
@@ -60,6 +60,26 @@ impl Loans {
         Borrowed { registers: self.taken & self.saved, flags: self.flags == Flags::InSlot }
     }
 
+    /// Whether an instruction that leaves [`SCRATCH`] alone needs nothing back, and changes nothing here.
+    #[inline]
+    pub fn are_idle(&self) -> bool {
+        (self.saved | self.taken).without(SCRATCH) == GprSet::EMPTY && self.flags == Flags::InPlace
+    }
+
+    /// The registers are back, and may change from here on.
+    pub fn keep_only_scratch(&mut self) {
+        (self.saved, self.flags) = (self.saved & Borrowed::AT_ENTRY.registers, Flags::InPlace);
+    }
+
+    pub fn end_instruction(&mut self) {
+        (self.dead, self.flags_are_dead) = (GprSet::EMPTY, false);
+    }
+
+    /// Whether the registers are as another fragment expects them.
+    pub fn are_settled(&self) -> bool {
+        self.taken.without(SCRATCH) == GprSet::EMPTY && self.saved.contains(SCRATCH)
+    }
+
     pub fn flags_are_free(&self) -> bool {
         self.flags_are_dead || !matches!(self.flags, Flags::InPlace)
     }
@@ -82,7 +102,7 @@ impl Lowering<'_> {
     /// Declares that nothing before the current instruction looks at more than `observed`.
     pub(super) fn allow_dead(&mut self, observed: GprSet, wants_registers: bool) {
         let node = self.node();
-        if node.section.is_none() && !node.steps.is_deleted && node.instruction.cannot_fault() {
+        if node.section().is_none() && !node.steps.is_deleted && node.instruction.cannot_fault() {
             self.loans.flags_are_dead = node.instruction.kills_flags();
             if wants_registers {
                 self.loans.dead = self.effects(self.index).kills().without(Rsp) - observed;
@@ -91,6 +111,7 @@ impl Lowering<'_> {
     }
 
     /// Makes sure that the register's slot has its guest value.
+    #[inline]
     pub(super) fn save(&mut self, register: Gpr) {
         if !(self.loans.saved | self.loans.taken).contains(register) {
             self.out.asm.store(spill_slot(register), register);
@@ -100,6 +121,7 @@ impl Lowering<'_> {
     }
 
     /// Makes the register free to overwrite.
+    #[inline]
     pub(super) fn spill(&mut self, register: Gpr) {
         if self.loans.dead.contains(register) && !self.loans.saved.contains(register) {
             self.is_quiet = true;
@@ -110,6 +132,7 @@ impl Lowering<'_> {
         self.loans.saved = self.loans.saved | (self.loans.taken & GprSet::EMPTY.with(Rsp));
     }
 
+    #[inline]
     pub(super) fn reload(&mut self, register: Gpr) {
         if self.loans.borrowed().registers.contains(register) {
             self.out.asm.load(Width::Qword, register, spill_slot(register));
@@ -135,6 +158,10 @@ impl Lowering<'_> {
 
     /// The cheapest register to take, other than those to `avoid`. It is not yet spilled.
     pub(super) fn cheapest(&mut self, avoid: GprSet) -> Gpr {
+        let is_free = self.loans.taken.contains(SCRATCH) && !self.node().instruction.names_scratch;
+        if is_free && !avoid.contains(SCRATCH) {
+            return SCRATCH;
+        }
         let (mut needed_soon, mut needed, mut given_up) =
             (GprSet::EMPTY, GprSet::EMPTY, GprSet::EMPTY);
         for index in (self.index..self.nodes.len()).take(LOOKAHEAD) {
@@ -152,6 +179,7 @@ impl Lowering<'_> {
                 break;
             }
         }
+        given_up = given_up | (Borrowed::AT_ENTRY.registers - needed);
         let Loans { saved, taken, dead, .. } = self.loans;
         let cost = |register: Gpr| {
             let must_store = !(saved | taken | dead).contains(register);
@@ -191,13 +219,18 @@ impl Lowering<'_> {
         };
     }
 
+    #[inline]
     pub(super) fn rebuild_flags(&mut self) {
         if let (Flags::Rebuildable, Some(index)) = (self.loans.flags, self.loans.comparison) {
-            self.effects(index).reads.iter().for_each(|register| self.reload(register));
-            self.out.asm.bytes(self.nodes[index].bytes);
-            self.loans.flags = Flags::InPlace;
+            self.repeat_comparison(index);
         }
         self.loans.may_rebuild = false;
+    }
+
+    fn repeat_comparison(&mut self, index: usize) {
+        self.effects(index).reads.iter().for_each(|register| self.reload(register));
+        self.out.asm.bytes(self.nodes[index].bytes());
+        self.loans.flags = Flags::InPlace;
     }
 
     pub(super) fn forget_comparison(&mut self) {
@@ -216,27 +249,44 @@ impl Lowering<'_> {
         }
     }
 
-    /// Gives the guest back everything but the registers `kept`.
+    /// Gives the guest back everything but the registers `kept`, and [`SCRATCH`].
+    #[inline]
     pub(super) fn return_all_but(&mut self, kept: GprSet) {
+        self.loans.may_rebuild = false;
+        if !self.loans.are_idle() {
+            self.return_each_but(kept.with(SCRATCH));
+        }
+    }
+
+    fn return_each_but(&mut self, kept: GprSet) {
         self.return_flags();
         (self.loans.taken - kept).iter().for_each(|register| self.reload(register));
+    }
+
+    /// Leaves nothing in the slots, for code that others join or that the engine reads.
+    pub(super) fn return_everything(&mut self) {
+        self.return_each_but(GprSet::EMPTY);
+        self.loans = Loans::default();
     }
 
     /// Gives back what the current instruction needs.
     #[inline]
     pub(super) fn prepare_for_instruction(&mut self) {
-        if self.loans.taken != GprSet::EMPTY || self.loans.flags != Flags::InPlace {
+        if !self.loans.are_idle() || self.node().instruction.names_scratch {
             self.return_needed();
         }
     }
 
     fn return_needed(&mut self) {
         let instruction = self.node().instruction;
-        let effects = self.effects(self.index);
         if instruction.flow != Flow::Next {
-            return self
-                .return_all_but(super::indirect::spilled_by(instruction.flow) - effects.reads);
+            self.return_all_but(super::indirect::spilled_by(instruction.flow));
+            // A branch finds its operand wherever that is.
+            if instruction.flow != Flow::Barrier {
+                return;
+            }
         }
+        let effects = self.effects(self.index);
         if effects.reads_flags != 0
             || (effects.writes_flags != 0 && !sets_all_flags(&instruction.raw))
         {
@@ -248,9 +298,8 @@ impl Lowering<'_> {
     /// Records that the current instruction has run.
     #[inline]
     pub(super) fn note_effects(&mut self) {
-        let Loans { saved, taken, flags, .. } = self.loans;
-        (self.loans.dead, self.loans.flags_are_dead) = (GprSet::EMPTY, false);
-        if self.has_steps || saved | taken != GprSet::EMPTY || flags != Flags::InPlace {
+        self.loans.end_instruction();
+        if self.has_steps || !self.loans.are_idle() || self.node().instruction.names_scratch {
             self.update_loans();
         }
     }
@@ -275,7 +324,9 @@ impl Lowering<'_> {
                 self.loans.comparison = None;
             }
         }
-        if self.loans.saved | self.loans.taken != GprSet::EMPTY {
+        if (self.loans.saved | self.loans.taken).without(SCRATCH) != GprSet::EMPTY
+            || instruction.names_scratch
+        {
             let written = self.effects(self.index).writes;
             self.overwrote(written);
         }

@@ -28,7 +28,7 @@ impl Lowering<'_> {
                 let asm = &mut self.out.asm;
                 let (short, long) = match flow {
                     Flow::Transaction => (None, Some(asm.patchable(Branch::Xbegin))),
-                    _ => (Some(asm.short_forward(&node.bytes[..node.bytes.len() - 1])), None),
+                    _ => (Some(asm.short_forward(&node.bytes()[..node.bytes().len() - 1])), None),
                 };
                 let not_taken = asm.unaimed_jump(None);
                 short.into_iter().for_each(|branch| asm.land(branch));

@@ -5,8 +5,9 @@
 
 use super::Lowering;
 use super::exit::Stub;
+use crate::Gpr::{self, Rcx};
 use crate::Vendor;
-use crate::asm::{CountBranch, JMP_REL8};
+use crate::asm::{CountBranch, JMP_REL8, Mem, Width};
 use crate::patch::Patch;
 
 /// Where a failed test goes.
@@ -20,7 +21,23 @@ pub(super) enum Mismatch {
 impl Lowering<'_> {
     /// The value of RCX that [`Self::leave_unless_matched`] takes for a match.
     pub(super) fn matched(&self) -> u64 {
-        u64::from(self.place.vendor == Vendor::Amd)
+        crate::table::matched(self.place.vendor)
+    }
+
+    /// What must be added to `value` to give [`Self::matched`], if a displacement can hold it.
+    pub(super) fn short_bias(&self, value: u64) -> Option<i32> {
+        i32::try_from(self.matched().wrapping_sub(value) as i64).ok()
+    }
+
+    /// Makes RCX tell whether `register` has `value`. It may be RCX only if the bias is short.
+    #[inline]
+    pub(super) fn compare_with(&mut self, register: Gpr, value: u64) {
+        if let Some(bias) = self.short_bias(value) {
+            self.out.asm.lea(Width::Qword, Rcx, Mem::at(register, bias));
+        } else {
+            self.out.asm.mov_constant(Rcx, self.matched().wrapping_sub(value));
+            self.out.asm.lea(Width::Qword, Rcx, Mem::sum(register, Rcx));
+        }
     }
 
     fn jump_on(&mut self, mismatch: Mismatch) {
@@ -31,11 +48,22 @@ impl Lowering<'_> {
         }
     }
 
-    /// Uses a spot that control never passes through to prepare for a test soon after.
-    pub(super) fn plant_trampoline(&mut self, mismatch: Mismatch) {
-        if self.place.vendor == Vendor::Amd {
-            self.jump_on(mismatch);
+    /// As [`Self::leave_unless_matched`], before a few bytes of code that end in a jump. On AMD the
+    /// way to `mismatch` then lies behind them, where it costs nothing.
+    #[inline]
+    pub(super) fn leave_early_unless_matched(
+        &mut self,
+        mismatch: Mismatch,
+        rest: impl FnOnce(&mut Self),
+    ) {
+        if self.place.vendor == Vendor::Intel {
+            self.leave_unless_matched(mismatch);
+            return rest(self);
         }
+        let unmatched = self.out.asm.short_forward(&[CountBranch::Loop as u8]);
+        rest(self);
+        self.out.asm.land(unmatched);
+        self.jump_on(mismatch);
     }
 
     /// The offset of a jump to `mismatch` that a short branch can reach from here.

@@ -5,7 +5,6 @@
 
 use super::Lowering;
 use super::path::Node;
-use crate::Gpr::Rcx;
 use crate::GprSet;
 use crate::analysis::{Place, Step, Update};
 use crate::asm::{Mem, Width};
@@ -22,7 +21,7 @@ impl<'a> Lowering<'a> {
         if self.is_uncounted() && self.index >= self.segment.first_countable {
             let is_better_later =
                 || self.nodes[self.index + 1..self.segment.nodes.end].iter().any(Node::kills_flags);
-            if self.loans.flags_are_free() || !is_better_later() {
+            if self.loans.flags_are_free() || self.body.is_profiled || !is_better_later() {
                 self.increment(self.segment.tally);
                 self.segment_is_counted = true;
             }
@@ -94,6 +93,7 @@ impl<'a> Lowering<'a> {
     }
 
     /// Brings the tool's memory up to date.
+    #[inline]
     pub(super) fn pay_owed(&mut self) {
         while let Some(&update) = self.owed.last() {
             self.pay(update);
@@ -144,18 +144,12 @@ impl<'a> Lowering<'a> {
             self.borrow_flags();
             return self.out.asm.add(width, place, amount);
         }
-        let through = |this: &mut Self, register| {
-            this.out.asm.load(width, register, place);
-            this.out.asm.lea(width, register, Mem::at(register, amount));
-            match width {
-                Width::Qword => this.out.asm.store(place, register),
-                _ => this.out.asm.store_low_half(place, register),
-            }
-        };
-        if self.body.is_profiled && !self.has_steps {
-            return self.with_rcx(|this| through(this, Rcx));
-        }
         let register = self.borrow(in_use);
-        through(self, register);
+        self.out.asm.load(width, register, place);
+        self.out.asm.lea(width, register, Mem::at(register, amount));
+        match width {
+            Width::Qword => self.out.asm.store(place, register),
+            _ => self.out.asm.store_low_half(place, register),
+        }
     }
 }

@@ -2,7 +2,8 @@
 
 use std::mem::offset_of;
 
-use super::Lowering;
+use super::{Lowering, SCRATCH};
+use crate::Gpr::Rsp;
 use crate::asm::{Branch, Mem};
 use crate::slots::{ServiceDetails, Slots, reason};
 use crate::{GprSet, Service, Target, Version};
@@ -10,11 +11,11 @@ use crate::{GprSet, Service, Target, Version};
 /// Why control leaves a fragment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ExitKind {
-    /// An unconditional jump, to be linked to an [`Entry::Jump`](super::Entry::Jump).
+    /// An unconditional jump, to be linked to its target's body.
     Jump(Target),
     /// A conditional branch, to be linked likewise.
     Branch(Target),
-    /// A call, to be linked to an [`Entry::Call`](super::Entry::Call).
+    /// A call, to be linked to its target's [`CALL_ENTRY`](super::CALL_ENTRY).
     Call(Target),
     /// An indirect branch, which moves the stack pointer by this much and leads to this version. It
     /// has no stub. The engine also needs it to blame a target that is not canonical on the branch.
@@ -29,6 +30,17 @@ pub enum ExitKind {
     Hot,
     /// As [`Service::Emulate`], but the code goes on afterwards.
     Emulated,
+}
+
+impl ExitKind {
+    /// Where it goes, if it can be linked.
+    #[inline]
+    pub fn target(self) -> Option<Target> {
+        match self {
+            Self::Jump(target) | Self::Branch(target) | Self::Call(target) => Some(target),
+            _ => None,
+        }
+    }
 }
 
 /// One way out.
@@ -58,16 +70,19 @@ impl Lowering<'_> {
         self.out.exits.len() - 1
     }
 
+    #[inline(always)]
     pub(super) fn linkable(&mut self, branch: Branch, kind: ExitKind) {
         let site = self.out.asm.patchable(branch);
         let index = self.add_exit(kind, site);
         self.out.stub_jumps.push((Stub::Exit(index), site));
     }
 
-    /// Makes the guest's state, and the tool's memory, exact.
+    /// Makes the tool's memory exact, and the guest's state what another fragment expects.
+    #[inline]
     pub(super) fn settle_up(&mut self, kept: GprSet) {
         self.pay_owed();
         self.return_all_but(kept);
+        self.save(SCRATCH);
     }
 
     pub(super) fn jump_to(&mut self, target: Target) {
@@ -90,19 +105,22 @@ impl Lowering<'_> {
         let node = self.node();
         let details = ServiceDetails {
             length: node.instruction.size() as u8,
-            is_observed: !node.steps.before.is_empty() || node.version.is_resumed(),
+            is_observed: !node.steps.before.is_empty() || node.version().is_resumed(),
             version: self.successor(0).version,
         };
-        self.settle_up(GprSet::EMPTY);
+        if service == Service::Syscall {
+            self.try_direct_call();
+        }
+        self.pay_owed();
+        self.return_everything();
         let asm = &mut self.out.asm;
         asm.store_u64(offset_of!(Slots, service_address), node.instruction.address());
         asm.store_u32(Mem::gs(offset_of!(Slots, service_details)), details.into());
-        asm.store_u32(Mem::gs(offset_of!(Slots, service_tally)), node.tally);
+        asm.store_u32(Mem::gs(offset_of!(Slots, service_tally)), node.tally());
         if service == Service::Emulate && !node.steps.after.is_empty() {
             // The engine comes back here, for the tool's calls after the instruction.
             self.jump_to_stub(None, Stub::Exit(self.out.exits.len()));
             self.add_exit(ExitKind::Emulated, self.out.asm.offset());
-            self.loans = Default::default();
             self.steps_after(&node.steps.after, Some(node.instruction.end()));
             return self.jump_to(self.successor(node.instruction.end()));
         }
@@ -114,9 +132,9 @@ impl Lowering<'_> {
     pub(super) fn stubs(&mut self) {
         self.out.switch_sides();
         self.guard_descriptors();
-        let mut jumps = std::mem::take(&mut self.out.stub_jumps);
         let mut last = None;
-        for (stub, field) in jumps.drain(..) {
+        for position in 0..self.out.stub_jumps.len() {
+            let (stub, field) = self.out.stub_jumps[position];
             let known = match stub {
                 Stub::Exit(index) => Some(self.out.exits[index].stub)
                     .filter(|&it| it != 0)
@@ -127,18 +145,28 @@ impl Lowering<'_> {
             self.out.aim(field, address);
             last = Some((stub, address));
         }
-        self.out.stub_jumps = jumps;
         self.out.switch_sides();
     }
 
     /// Returns its address.
+    #[inline]
     pub(super) fn stub(&mut self, stub: Stub) -> u64 {
         let cold = &mut self.out.asm;
         let address = cold.here();
         let number = match stub {
             Stub::Exit(index) => {
-                self.out.exits[index].stub = cold.offset();
-                self.place.first_exit + index as u32
+                let (exit, number) =
+                    (&mut self.out.exits[index], self.place.first_exit + index as u32);
+                exit.stub = cold.offset();
+                if let ExitKind::Call(_) = exit.kind {
+                    cold.store(Mem::at(Rsp, 0), SCRATCH);
+                }
+                if exit.kind.target().is_some() {
+                    cold.mov_constant(SCRATCH, number.into());
+                    cold.jump(self.place.routines.link_exit);
+                    return address;
+                }
+                number
             }
             Stub::Escape(index, site) => {
                 site.inspect(|&site| cold.store_u64(offset_of!(Slots, call_site), site));

@@ -4,8 +4,8 @@ use std::mem::offset_of;
 
 use super::borrow::spill_slot;
 use super::compare::Mismatch;
-use super::{Course, ExitKind, Lowering, RETURN_ADDRESS};
-use crate::Gpr::{self, Rcx, Rsp};
+use super::{Course, ExitKind, Lowering};
+use crate::Gpr::{Rcx, Rsp};
 use crate::GprSet;
 use crate::asm::{Branch, Mem, Width};
 use crate::instruction::Flow;
@@ -34,8 +34,8 @@ impl Lowering<'_> {
             || !self.calls.is_empty()
             || self.is_uncounted();
         self.return_flags();
-        if !has_work && (!node.is_steady || self.loans.taken == GprSet::EMPTY) {
-            self.return_all_but(GprSet::EMPTY);
+        if !has_work && (!node.is_steady || self.loans.are_settled()) {
+            self.settle_up(GprSet::EMPTY);
             self.point(Stage::Ready);
             return self.linkable(Branch::If(condition), ExitKind::Branch(exit));
         }
@@ -52,11 +52,12 @@ impl Lowering<'_> {
     /// The rest of a trace that the path has left early. Starting a new trace there would show.
     fn lower_remainder(&mut self) {
         self.forget_comparison();
-        let main = (self.nodes, self.index, self.segment.clone(), self.segment_is_counted);
+        let main =
+            (self.nodes, self.index, self.node, self.segment.clone(), self.segment_is_counted);
         self.nodes = &self.all_nodes[self.node().remainder.clone()];
         (self.segment, self.segment_is_counted) = (Default::default(), true);
         self.lower_nodes();
-        (self.nodes, self.index, self.segment, self.segment_is_counted) = main;
+        (self.nodes, self.index, self.node, self.segment, self.segment_is_counted) = main;
     }
 
     /// A jump, call or return whose target the path goes on at.
@@ -68,16 +69,18 @@ impl Lowering<'_> {
         match instruction.flow {
             Flow::Call | Flow::IndirectCall => {
                 self.point(Stage::Ready);
-                let literal = self.out.literal(instruction.end());
-                self.out.asm.push_from(Mem::relative(literal));
+                if let Ok(short) = i32::try_from(instruction.end()) {
+                    self.out.asm.push_constant(short);
+                } else {
+                    let literal = self.out.literal(instruction.end());
+                    self.out.asm.push_from(Mem::relative(literal));
+                }
                 self.calls.push(instruction.end());
             }
             Flow::Return => {
-                self.out.asm.lea(
-                    Width::Qword,
-                    Rsp,
-                    Mem::at(Rsp, instruction.raw.stack_pointer_increment()),
-                );
+                if let released @ 1.. = instruction.raw.stack_pointer_increment() - 8 {
+                    self.out.asm.lea(Width::Qword, Rsp, Mem::at(Rsp, released));
+                }
                 self.calls.pop();
             }
             // A guest that steps through its code starts each step at a fragment's first instruction.
@@ -86,23 +89,30 @@ impl Lowering<'_> {
         }
     }
 
-    /// Leaves the path, by the branch's usual translation, unless it goes to `expected`.
+    /// Leaves the path, by the branch's usual translation, unless it goes to `expected`. A return's
+    /// address is then off the stack.
     pub(super) fn expect_target(&mut self, expected: u64) {
-        let instruction = self.node().instruction;
-        let bias = self.matched().wrapping_sub(expected);
-        let short_bias = i32::try_from(bias as i64).ok();
-        let actual = match Gpr::containing(instruction.raw.op0_register()) {
-            Some(register) if register != Rcx && !self.loans.taken.contains(register) => register,
-            _ => {
-                let register =
-                    if short_bias.is_some() { Rcx } else { self.cheapest(GprSet::EMPTY.with(Rcx)) };
+        let is_return = self.node().instruction.flow == Flow::Return;
+        let actual = self.target_register().unwrap_or_else(|| {
+            let register = match self.short_bias(expected) {
+                Some(_) => Rcx,
+                None => self.cheapest(GprSet::EMPTY.with(Rcx)),
+            };
+            if is_return {
+                self.spill(register);
+                self.point(Stage::Ready);
+                self.out.asm.pop(register);
+            } else {
                 self.load_target(register);
-                register
             }
-        };
+            register
+        });
         self.spill(Rcx);
-        self.add_to_rcx(actual, bias);
+        self.compare_with(actual, expected);
         let side = self.on_the_side(|this| {
+            if is_return {
+                this.out.asm.lea(Width::Qword, Rsp, Mem::at(Rsp, -8));
+            }
             this.prepare_for_instruction();
             this.transfer(Course::Straight);
         });
@@ -133,7 +143,6 @@ impl Lowering<'_> {
     /// So they are made now, on a scratch stack.
     fn make_calls_real(&mut self) {
         for return_address in std::mem::take(&mut self.calls) {
-            self.spill(RETURN_ADDRESS);
             let pad_loaded = self.note_landing_pad(return_address);
             let asm = &mut self.out.asm;
             asm.store(spill_slot(Rsp), Rsp);
@@ -142,8 +151,7 @@ impl Lowering<'_> {
             let call = asm.patchable(Branch::Call);
             asm.aim_here(pad_loaded);
             let (loans, owed) = (self.loans, std::mem::take(&mut self.owed));
-            self.landing_pad(return_address);
-            self.jump_to(self.successor(return_address));
+            self.landing_pad(return_address, false);
             (self.loans, self.owed) = (loans, owed);
             self.out.asm.aim_here(call);
             self.out.asm.load(Width::Qword, Rsp, spill_slot(Rsp));

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use iced_x86::{Encoder, InstructionInfoFactory};
 
+use super::borrow::Loans;
 use super::exit::Stub;
-use super::{Body, Entry, Exit, Lowering, restartable};
+use super::{Body, Exit, Lowering, restartable};
 use crate::analysis::{CallSite, Snippet};
 use crate::asm::Assembler;
-use crate::marks::Marks;
+use crate::marks::{Borrowed, Marks};
 use crate::patch::Patch;
 use crate::slots::Tally;
 use crate::{Target, Vendor};
@@ -16,12 +17,20 @@ use crate::{Target, Vendor};
 /// Code of the engine's that fragments jump to.
 #[derive(Clone, Copy)]
 pub struct Routines {
-    /// Leaves the cache.
+    /// Leaves the cache, for the reason in its slot.
     pub exit: u64,
-    /// Finds the [`Entry::IndirectJump`] for the key in [`TARGET`](super::TARGET).
-    pub jump_miss: u64,
-    /// Finds the [`Entry::IndirectCall`] likewise.
-    pub call_miss: u64,
+    /// Leaves by the exit whose number is in [`SCRATCH`](super::SCRATCH).
+    pub link_exit: u64,
+    /// Leaves by the exit whose number is in RCX, and gives RCX the value of `SCRATCH`.
+    pub hot_exit: u64,
+    /// Goes on at the key in `SCRATCH`. RCX is borrowed too.
+    pub jump_lookup: u64,
+    /// Does so for the target in its slot, once it has put `SCRATCH` on top of the stack.
+    pub call_lookup: u64,
+    /// As `jump_lookup`, and counts the target among the [`Votes`](super::Votes) at RCX.
+    pub jump_vote: u64,
+    /// Likewise for `call_lookup`.
+    pub call_vote: u64,
 }
 
 /// Where a fragment goes, and what it refers to.
@@ -36,13 +45,11 @@ pub struct Placement<'a> {
     /// The number of its first exit.
     pub first_exit: u32,
     /// These must be within 2 GiB of it.
-    pub routines: Routines,
+    pub routines: &'a Routines,
     /// The snippets that have a copy as near as that, and where.
     pub shared: &'a [(Arc<Snippet>, u64)],
-    /// The table of entries for indirect jumps.
-    pub jump_table: u64,
-    /// The table of entries for indirect calls.
-    pub call_table: u64,
+    /// The address of the [table](crate::table), unless the fragment keeps a profile.
+    pub table: Option<u64>,
     /// The processor to tune for.
     pub vendor: Vendor,
 }
@@ -60,8 +67,10 @@ pub struct Fragment {
     /// The jumps to stubs, with the offsets of their distances.
     pub(super) stub_jumps: Vec<(Stub, u32)>,
     pub(super) guards: Vec<restartable::Guard>,
-    pub(super) entries: Vec<(Entry, u32)>,
-    pub(super) retirement: Option<Patch>,
+    pub(super) body: u32,
+    /// These make its landing pads turn every return away. Without them, a call that is in progress
+    /// would come back into it after it has been dropped.
+    pub retirements: Vec<Patch>,
     pub(super) facts: InstructionInfoFactory,
     /// It is slow to start, and most programs never need it.
     pub(super) encoder: Option<Encoder>,
@@ -87,8 +96,8 @@ impl Default for Fragment {
             exits: Vec::new(),
             stub_jumps: Vec::new(),
             guards: Vec::new(),
-            entries: Vec::new(),
-            retirement: None,
+            body: 0,
+            retirements: Vec::new(),
             facts: InstructionInfoFactory::new(),
             encoder: None,
             call_sites: Vec::new(),
@@ -100,10 +109,8 @@ impl Default for Fragment {
 }
 
 impl Fragment {
-    /// Replaces this with code that takes control as `entry` and runs the guest from `start`.
-    ///
-    /// With no legs it is an adapter, which only passes control to another fragment.
-    pub fn lower(&mut self, start: Target, entry: Entry, body: &Body, place: &Placement) {
+    /// Replaces this with code that runs the guest from `start`.
+    pub fn lower(&mut self, start: Target, body: &Body, place: &Placement) {
         self.asm.restart(place.hot_start, 0);
         self.other.restart(place.side_start, (place.side_start - place.hot_start) as u32);
         self.profile_size = 0;
@@ -111,12 +118,11 @@ impl Fragment {
         self.exits.clear();
         self.stub_jumps.clear();
         self.guards.clear();
-        self.entries.clear();
         self.call_sites.clear();
         self.shared.clear();
         self.inlined.clear();
+        self.retirements.clear();
         self.environments.clear();
-        self.retirement = None;
         let (all_nodes, main) = body.nodes();
         let nodes = &all_nodes[..main];
         let mut lowering = Lowering {
@@ -125,24 +131,21 @@ impl Fragment {
             body,
             all_nodes: &all_nodes,
             nodes,
-            has_steps: body.legs.iter().any(|leg| !leg.plan.is_empty()),
+            has_steps: body.has_steps(),
             has_tallies: body.legs.iter().any(|leg| !leg.tallies.is_empty()),
+            node: &nodes[0],
             index: 0,
             segment: Default::default(),
             segment_is_counted: false,
-            loans: Default::default(),
+            loans: Loans::of(Borrowed::AT_ENTRY.registers),
             owed: Vec::new(),
             calls: Vec::new(),
             last_point: (0, true),
             is_quiet: false,
             trampoline: None,
         };
-        lowering.prologue(start, entry);
-        if nodes.is_empty() {
-            lowering.jump_to(start)
-        } else {
-            lowering.lower_nodes()
-        }
+        lowering.prologue();
+        lowering.lower_nodes();
         lowering.stubs();
     }
 
@@ -158,7 +161,7 @@ impl Fragment {
 
     /// How much of a [`Profile`](super::Profile) it uses.
     pub fn profile_size(&self) -> usize {
-        self.profile_size
+        self.profile_size.next_multiple_of(align_of::<super::Profile>())
     }
 
     pub(super) fn is_writing_hot_code(&self) -> bool {
@@ -175,9 +178,19 @@ impl Fragment {
         side.aim(field, field + 4, target);
     }
 
+    /// Emits a few instructions that only a jump reaches, and returns their address.
+    pub(super) fn out_of_line(&mut self, emit: impl FnOnce(&mut Assembler)) -> u64 {
+        let skip = (!self.is_writing_hot_code()).then(|| self.asm.skip());
+        let asm = if skip.is_some() { &mut self.asm } else { &mut self.other };
+        let start = asm.here();
+        emit(asm);
+        skip.into_iter().for_each(|skip| asm.land(skip));
+        start
+    }
+
     /// Returns the address of a constant among the side code, which must not be the one being written.
     pub(super) fn literal(&mut self, value: u64) -> u64 {
-        self.other.align_with_traps(8);
+        self.other.align_with_traps(8, 0);
         self.other.bytes(&value.to_le_bytes());
         self.other.here() - 8
     }
@@ -192,14 +205,9 @@ impl Fragment {
         &self.exits
     }
 
-    /// The ways in, with their offsets in the hot code.
-    pub fn entries(&self) -> &[(Entry, u32)] {
-        &self.entries
-    }
-
-    /// Makes its indirect entry, if it has one, turn every target away.
-    pub fn retirement(&self) -> Option<Patch> {
-        self.retirement
+    /// The offset in the hot code at which jumps come in.
+    pub fn body(&self) -> u32 {
+        self.body
     }
 
     /// Appends an instruction that the small assembler lacks.

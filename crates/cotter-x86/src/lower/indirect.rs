@@ -1,29 +1,33 @@
-//! Calls, returns and indirect jumps.
+//! Indirect jumps and calls.
 //!
-//! A call stays a `call` and a return a `ret`, so that the processor predicts returns. Each call
-//! notes its landing pad in the thread's return cache, under the guest's return address. A return
-//! goes to the pad that it finds there, and the pad checks that it is the right one.
+//! Settled code has each branch check its entry in the [table](crate::table) and jump through it,
+//! so that the processor predicts the branches apart. A miss there, and any branch of a profiled
+//! trace, goes to a routine that searches all known targets.
 
 use std::mem::offset_of;
 
-use super::borrow::Loans;
-use super::{Course, Entry, ExitKind, Lowering, RETURN_ADDRESS, TARGET};
+use super::compare::Mismatch;
+use super::{Course, ExitKind, Lowering, SCRATCH};
 use crate::Gpr::{self, Rcx, Rsp};
-use crate::GprSet;
 use crate::analysis::Input;
-use crate::asm::{Branch, Mem, Segment, Width};
+use crate::asm::{Assembler, Branch, Mem, Segment, Width};
 use crate::instruction::Flow;
-use crate::marks::Stage;
-use crate::slots::{RETURN_ENTRIES, RETURNS, Slots};
+use crate::marks::{Borrowed, Stage};
+use crate::slots::Slots;
+use crate::{GprSet, table};
 
 /// The registers that an instruction's own translation borrows.
 pub(super) fn spilled_by(flow: Flow) -> GprSet {
     match flow {
-        Flow::Call => Entry::Call.spilled(),
-        Flow::IndirectCall => Entry::IndirectCall.spilled(),
-        Flow::IndirectJump | Flow::Return => Entry::IndirectJump.spilled(),
-        _ => GprSet::EMPTY,
+        Flow::IndirectCall | Flow::IndirectJump | Flow::Return => Borrowed::IN_LOOKUP.registers,
+        _ => Borrowed::AT_ENTRY.registers,
     }
+}
+
+/// Tells the engine which branch it was, should the lookup fail.
+#[inline(always)]
+pub(super) fn note_branch(asm: &mut Assembler, number: u32) {
+    asm.store_u32(Mem::gs(offset_of!(Slots, branch)), number);
 }
 
 impl Lowering<'_> {
@@ -39,110 +43,135 @@ impl Lowering<'_> {
         match flow {
             Flow::Jump => self.jump_to(target),
             Flow::Call => {
-                self.call_with(|this| this.linkable(Branch::Call, ExitKind::Call(target)))
+                self.call_with(course, |this| this.linkable(Branch::Call, ExitKind::Call(target)))
             }
             Flow::Return => self.ret(),
             Flow::IndirectJump => {
-                self.begin_indirect(Entry::IndirectJump, captured);
-                self.jump_by_table();
+                let (number, target) = self.begin_indirect(captured, !self.body.is_profiled);
+                self.jump_to_register(number, target);
             }
-            _ => self.indirect_call(captured),
-        }
-        if instruction.is_call() && course == Course::Straight {
-            self.jump_to(self.successor(instruction.end()));
+            _ => self.indirect_call(captured, course),
         }
     }
 
     pub(super) fn jump_to_input(&mut self, input: Input) {
-        self.settle_up(Entry::IndirectJump.spilled());
-        self.begin_indirect(Entry::IndirectJump, Some(input));
+        self.settle_up(Borrowed::IN_LOOKUP.registers);
+        let (number, _) = self.begin_indirect(Some(input), false);
         let tag = self.successor(0).version.tag();
         if tag != 0 {
             self.out.asm.mov_constant(Rcx, tag);
-            self.out.asm.lea(Width::Qword, TARGET, Mem::sum(TARGET, Rcx));
+            self.out.asm.lea(Width::Qword, SCRATCH, Mem::sum(SCRATCH, Rcx));
         }
-        self.jump_by_table();
+        self.jump_to_register(number, SCRATCH);
     }
 
-    fn indirect_call(&mut self, captured: Option<Input>) {
-        self.begin_indirect(Entry::IndirectCall, captured);
-        // Functions are aligned, so the low bits of their addresses would make a poor index.
-        self.out.asm.mov_constant(RETURN_ADDRESS, 0);
-        self.out.asm.crc32(RETURN_ADDRESS, TARGET);
-        self.out.asm.mov_constant(Rcx, self.place.call_table);
-        self.out.asm.lea(Width::Word, Rcx, Mem::times_8(RETURN_ADDRESS));
-        self.call_with(|this| this.out.asm.call_through(Mem::at(Rcx, 0)));
+    /// Both registers of a lookup are borrowed, and no others.
+    pub(super) fn jump_to_register(&mut self, number: u32, target: Gpr) {
+        let Some(table) = self.place.table else {
+            note_branch(&mut self.out.asm, number);
+            let lookup = self.choose_lookup(false);
+            return self.out.asm.jump(lookup);
+        };
+        let lookup = self.place.routines.jump_lookup;
+        let miss = self.out.out_of_line(|asm| {
+            if target != SCRATCH {
+                asm.mov(Width::Qword, SCRATCH, target);
+            }
+            note_branch(asm, number);
+            asm.jump(lookup);
+        });
+        let index = if target == SCRATCH { Rcx } else { SCRATCH };
+        let entry = self.check_entry(table, index, target);
+        self.leave_early_unless_matched(Mismatch::Routine(miss), |this| {
+            // The check has used up the index, if that was in RCX.
+            let entry = match target {
+                SCRATCH => this.spare_entry(table),
+                _ => entry,
+            };
+            this.reload(Rcx);
+            this.out.asm.jump_through(word_of(entry, 1));
+        });
     }
 
-    fn ret(&mut self) {
-        let popped = self.node().instruction.raw.stack_pointer_increment();
-        self.spill(Rcx);
-        self.spill(TARGET);
-        self.note_branch(popped);
-        self.out.asm.pop(TARGET);
-        if popped != 8 {
-            self.out.asm.lea(Width::Qword, Rsp, Mem::at(Rsp, popped - 8));
-            return self.jump_by_table();
+    /// The entry for the target in [`SCRATCH`], by way of that register. RCX is free.
+    fn spare_entry(&mut self, table: u64) -> Mem {
+        if is_low(table) {
+            return self.entry(table, SCRATCH, SCRATCH);
         }
-        const { assert!(8 * RETURN_ENTRIES == 1 << 16) };
-        self.out.asm.lea(Width::Dword, Rcx, Mem::times_8(TARGET));
-        self.out.asm.zero_extend_word(Rcx);
-        // The push faults if the stack is read-only, where the guest's return does not.
-        self.point(Stage::Returned);
-        self.out.asm.push_from(Mem { segment: Segment::Gs, ..Mem::at(Rcx, RETURNS as i32) });
-        self.out.asm.ret();
+        self.out.asm.mov(Width::Dword, Rcx, SCRATCH);
+        self.entry(table, SCRATCH, Rcx)
     }
 
-    /// Surrounds the `call` that `emit` writes with what its return needs.
-    fn call_with(&mut self, emit: impl FnOnce(&mut Self)) {
-        let return_address = self.node().instruction.end();
-        self.spill(RETURN_ADDRESS);
-        let pad_loaded = self.note_landing_pad(return_address);
-        self.out.asm.mov_address(RETURN_ADDRESS, return_address);
-        self.point(Stage::Ready);
-        emit(self);
-        self.out.asm.aim_here(pad_loaded);
-        self.landing_pad(return_address);
+    fn indirect_call(&mut self, captured: Option<Input>, course: Course) {
+        let (number, _) = self.begin_indirect(captured, false);
+        let prepare_lookup = |asm: &mut Assembler| {
+            asm.store(Mem::gs(offset_of!(Slots, target)), SCRATCH);
+            note_branch(asm, number);
+        };
+        let Some(table) = self.place.table else {
+            prepare_lookup(&mut self.out.asm);
+            let lookup = self.choose_lookup(true);
+            return self.call_with(course, |this| this.out.asm.call(lookup));
+        };
+        let mut way_back = 0;
+        let miss = self.out.out_of_line(|asm| {
+            prepare_lookup(asm);
+            asm.mov_constant(Rcx, table::MISS as u64 + if is_low(table) { 0 } else { table / 8 });
+            way_back = asm.unaimed_jump(None);
+        });
+        self.check_entry(table, Rcx, SCRATCH);
+        self.leave_unless_matched(Mismatch::Routine(miss));
+        let entry = self.entry(table, Rcx, SCRATCH);
+        self.out.aim(way_back, self.out.asm.here());
+        self.call_with(course, |this| this.out.asm.call_through(word_of(entry, 2)));
     }
 
-    /// Puts a pad in the return cache. Returns the distance that must be aimed at it.
-    pub(super) fn note_landing_pad(&mut self, return_address: u64) -> u32 {
-        let asm = &mut self.out.asm;
-        asm.lea(Width::Qword, RETURN_ADDRESS, Mem::relative(asm.here()));
-        let field = asm.offset() - 4;
-        asm.store(
-            Mem::gs(RETURNS + 8 * (return_address as usize % RETURN_ENTRIES)),
-            RETURN_ADDRESS,
-        );
-        field
+    /// Puts the index of the entry for `target` in `index`, and returns the entry's place.
+    fn entry(&mut self, table: u64, index: Gpr, target: Gpr) -> Mem {
+        if is_low(table) {
+            self.out.asm.zero_extend_word(index, target);
+            return Mem { displacement: table as i32, ..Mem::times_8(index) };
+        }
+        self.out.asm.mov_constant(index, table / 8);
+        self.out.asm.mov(Width::Word, index, target);
+        Mem::times_8(index)
     }
 
-    /// It leaves its two registers borrowed: the code that follows often overwrites them.
-    pub(super) fn landing_pad(&mut self, return_address: u64) {
-        self.loans = Loans::of(Entry::IndirectJump.spilled());
-        // The return left the pad's address where the guest expects its own.
-        self.out.asm.store(Mem::at(Rsp, -8), TARGET);
-        self.check_target(return_address, self.place.routines.jump_miss);
+    /// As [`Self::entry`], and then makes RCX tell whether the entry is that of `target`.
+    fn check_entry(&mut self, table: u64, index: Gpr, target: Gpr) -> Mem {
+        let entry = self.entry(table, index, target);
+        self.out.asm.load(Width::Qword, Rcx, entry);
+        self.out.asm.lea(Width::Qword, Rcx, Mem::sum(target, Rcx));
+        entry
     }
 
-    /// Tells the engine which branch it was, should the lookup fail.
-    fn note_branch(&mut self, stack_change: i32) {
-        let number = self.place.first_exit + self.out.exits.len() as u32;
-        self.out.asm.store_u32(Mem::gs(offset_of!(Slots, branch)), number);
+    /// Adds an exit that describes the current branch, as it is here. Returns its number.
+    pub(super) fn describe_branch(&mut self) -> u32 {
+        let stack_change = self.node().instruction.raw.stack_pointer_increment();
         let site = self.point(Stage::Ready);
-        self.add_exit(ExitKind::Indirect(stack_change, self.successor(0).version), site);
+        let kind = ExitKind::Indirect(stack_change, self.successor(0).version);
+        self.place.first_exit + self.add_exit(kind, site) as u32
     }
 
-    /// Puts the target in [`TARGET`], and leaves borrowed just what `entry` expects.
-    fn begin_indirect(&mut self, entry: Entry, input: Option<Input>) {
-        self.note_branch(self.node().instruction.raw.stack_pointer_increment());
+    /// Borrows what a lookup needs. Returns the branch's number, and the register with its target:
+    /// [`SCRATCH`], or the branch's own if `may_stay`.
+    fn begin_indirect(&mut self, input: Option<Input>, may_stay: bool) -> (u32, Gpr) {
+        let number = self.describe_branch();
+        let own = self.target_register().filter(|_| may_stay && input.is_none());
         match input {
-            Some(input) => self.load_input(TARGET, input, GprSet::EMPTY),
-            None => self.load_target(TARGET),
+            Some(input) => self.load_input(SCRATCH, input, GprSet::EMPTY),
+            None if own.is_none() => self.load_target(SCRATCH),
+            None => self.spill(SCRATCH),
         }
-        entry.spilled().iter().for_each(|register| self.spill(register));
-        self.return_all_but(entry.spilled());
-        self.record_target();
+        self.spill(Rcx);
+        self.return_all_but(Borrowed::IN_LOOKUP.registers);
+        (number, own.unwrap_or(SCRATCH))
+    }
+
+    /// The register that the current branch names, if it has its guest value and a check spares it.
+    pub(super) fn target_register(&self) -> Option<Gpr> {
+        Gpr::containing(self.node().instruction.raw.op0_register())
+            .filter(|&it| !(self.loans.taken | Borrowed::IN_LOOKUP.registers).contains(it))
     }
 
     /// Reads the current branch's target into its slot.
@@ -175,11 +204,13 @@ impl Lowering<'_> {
         self.point(Stage::Ready);
         self.out.asm.load(Width::Qword, to, source);
     }
+}
 
-    /// Each branch gets a jump of its own, so that the processor predicts them apart.
-    fn jump_by_table(&mut self) {
-        self.out.asm.mov_constant(Rcx, self.place.jump_table / 8);
-        self.out.asm.mov(Width::Word, Rcx, TARGET);
-        self.out.asm.jump_through(Mem::times_8(Rcx));
-    }
+/// Whether a displacement alone reaches all of the table.
+fn is_low(table: u64) -> bool {
+    table + 8 * table::WORDS as u64 <= i32::MAX as u64
+}
+
+fn word_of(entry: Mem, word: i32) -> Mem {
+    Mem { displacement: entry.displacement + 8 * word, ..entry }
 }

@@ -81,7 +81,7 @@ impl Lowering<'_> {
                 borrowed: self.loans.borrowed(),
                 result,
                 rip: moment.rip,
-                version: self.node().version,
+                version: self.node().version(),
                 is_after: moment.is_after,
                 resume: 0,
                 origin: call.origin,

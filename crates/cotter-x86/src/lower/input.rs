@@ -143,7 +143,7 @@ impl Lowering<'_> {
                 let asm = &mut self.out.asm;
                 asm.store_u32(slot, is_loop.into());
                 let skip = match is_loop {
-                    true => asm.short_forward(&node.bytes[..node.bytes.len() - 1]),
+                    true => asm.short_forward(&node.bytes()[..node.bytes().len() - 1]),
                     false => asm.skip_if_no_count(instruction.has_narrow_count()),
                 };
                 asm.store_u32(slot, (!is_loop).into());

@@ -5,6 +5,7 @@
 
 mod borrow;
 mod branch;
+mod call;
 mod compare;
 mod count;
 mod entry;
@@ -22,18 +23,19 @@ mod repeat;
 mod restartable;
 mod self_check;
 mod steps;
+mod system_call;
 
-pub use entry::{Entry, RETURN_ADDRESS, TARGET};
+pub use entry::{CALL_ENTRY, SCRATCH, TABLE_CALL_ENTRY};
 pub use exit::{Exit, ExitKind};
 pub use fragment::{Fragment, Placement, Routines};
 pub use path::{Body, Course, Leg};
-pub use probe::Profile;
+pub use probe::{Profile, Votes};
 
 use crate::analysis::Update;
 use crate::effects::Effects;
 use crate::instruction::Flow;
 use crate::marks::Stage;
-use crate::{Target, Version};
+use crate::{GprSet, Instruction, Target, Version};
 use path::{Node, Segment};
 
 struct Lowering<'a> {
@@ -46,7 +48,8 @@ struct Lowering<'a> {
     /// Whether the tool has inserted anything but counters.
     has_steps: bool,
     has_tallies: bool,
-    /// The current node.
+    /// The current node, and its place among those.
+    node: &'a Node<'a>,
     index: usize,
     segment: Segment,
     segment_is_counted: bool,
@@ -65,7 +68,7 @@ struct Lowering<'a> {
 
 impl<'a> Lowering<'a> {
     fn node(&self) -> &'a Node<'a> {
-        &self.nodes[self.index]
+        self.node
     }
 
     fn effects(&mut self, index: usize) -> Effects {
@@ -74,50 +77,80 @@ impl<'a> Lowering<'a> {
     }
 
     /// The code at `address`, in the version that the current instruction leads to.
+    #[inline]
     fn successor(&self, address: u64) -> Target {
         let node = self.node();
         Target {
             address,
-            version: Version::new(node.steps.target_version.unwrap_or(node.version.number())),
+            version: Version::new(node.steps.target_version.unwrap_or(node.leg.version.number())),
         }
     }
 
     fn lower_nodes(&mut self) {
         let mut checked = 0;
-        for index in 0..self.nodes.len() {
-            self.index = index;
-            let node = self.node();
+        for (index, node) in self.nodes.iter().enumerate() {
+            (self.index, self.node) = (index, node);
             if self.has_tallies && index == self.segment.nodes.end {
                 self.begin_segment();
             }
             self.begin_instruction();
-            if node.is_volatile && index >= checked {
+            if self.body.is_profiled && index == 0 {
+                self.count_start();
+            }
+            if node.leg.is_volatile && index >= checked {
                 checked = self.check_unchanged();
             }
-            if self.has_steps || self.is_uncounted() || node.probe.is_some() {
+            if self.has_steps || self.is_uncounted() {
                 self.steps_before();
-                node.probe.inspect(|&block| self.probe(block));
                 self.count();
             }
-            if !self.instruction() {
-                continue;
+            if node.is_plain && self.loans.are_idle() {
+                self.point(Stage::Ready);
+                self.copy(node.instruction);
+                self.loans.end_instruction();
+            } else if self.instruction() {
+                self.go_on();
             }
-            match node.course {
-                Course::Follow => self.steps_after(
-                    &node.steps.taken,
-                    Some(self.nodes[index + 1].instruction.address()),
-                ),
-                _ => self.steps_after(&node.steps.after, Some(node.instruction.end())),
+            if !node.followers().is_empty() {
+                self.copy_followers();
             }
-            if index + 1 == self.nodes.len() || node.steps.target_version.is_some() {
-                if self.body.is_profiled
-                    && index + 1 == self.nodes.len()
-                    && node.instruction.flow.is_conditional()
-                {
-                    self.probe(self.body.legs[0].blocks as u8);
-                }
-                self.jump_to(self.successor(node.instruction.end()));
-            }
+        }
+    }
+
+    #[inline(always)]
+    fn copy(&mut self, instruction: &Instruction) {
+        self.out.asm.copy(self.node.leg.trace.window(instruction), instruction.size());
+    }
+
+    fn copy_followers(&mut self) {
+        self.return_all_but(GprSet::EMPTY);
+        self.loans.keep_only_scratch();
+        let (leg, borrowed) = (self.node.leg, self.loans.borrowed());
+        for index in self.node.followers() {
+            let instruction = &leg.trace.instructions()[index];
+            let at = Target { address: instruction.address(), version: leg.version.ordinary() };
+            let (offset, tally) = (self.out.asm.offset(), leg.tally(index));
+            self.out.marks.instruction(offset, borrowed, at, instruction.size(), tally);
+            self.copy(instruction);
+        }
+    }
+
+    /// What comes on the way from the current instruction to the next.
+    #[inline]
+    fn go_on(&mut self) {
+        let node = self.node();
+        match node.course {
+            Course::Follow => self.steps_after(
+                &node.steps.taken,
+                Some(self.nodes[self.index + 1].instruction.address()),
+            ),
+            _ => self.steps_after(&node.steps.after, Some(node.instruction.end())),
+        }
+        if self.body.is_profiled && node.instruction.flow.is_conditional() {
+            self.count_fall_through();
+        }
+        if self.index + 1 == self.nodes.len() || node.steps.target_version.is_some() {
+            self.jump_to(self.successor(node.instruction.end()));
         }
     }
 
@@ -136,7 +169,7 @@ impl<'a> Lowering<'a> {
             self.loans.borrowed(),
             node.target(),
             node.instruction.size(),
-            node.tally,
+            node.tally(),
         );
         (self.last_point, self.is_quiet) = ((offset, false), false);
     }
@@ -160,13 +193,13 @@ impl<'a> Lowering<'a> {
         }
         self.prepare_for_instruction();
         if let Some(section) =
-            node.section.filter(|_| !matches!(flow, Flow::Next | Flow::Barrier | Flow::Repeat))
+            node.section().filter(|_| !matches!(flow, Flow::Next | Flow::Barrier | Flow::Repeat))
         {
             self.open_guard(section, Stage::Ready);
         }
         match flow {
             Flow::Repeat if node.steps.splits_repeat => return self.one_iteration(),
-            Flow::Next | Flow::Barrier | Flow::Repeat => self.relocate(node.bytes),
+            Flow::Next | Flow::Barrier | Flow::Repeat => self.relocate(node.bytes()),
             Flow::Conditional | Flow::Transaction | Flow::CountBranch => self.conditional(),
             Flow::Jump | Flow::Call | Flow::IndirectJump | Flow::IndirectCall | Flow::Return => {
                 self.transfer(node.course)
@@ -179,6 +212,7 @@ impl<'a> Lowering<'a> {
     }
 
     /// Records that the guest's state can be recovered here. Returns the offset of the last point.
+    #[inline]
     fn point(&mut self, stage: Stage) -> u32 {
         let offset = self.out.asm.offset();
         let is_new = self.last_point != (offset, false) || stage != Stage::Ready;

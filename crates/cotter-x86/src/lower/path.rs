@@ -47,23 +47,39 @@ pub struct Leg<'a> {
 }
 
 impl<'a> Leg<'a> {
-    fn node(&self, index: usize) -> Node<'a> {
+    /// `may_copy` says that nothing is added to the path, and that it needs no checks.
+    #[inline(always)]
+    fn node(&'a self, index: usize, may_copy: bool) -> Node<'a> {
         let instruction = &self.trace.instructions()[index];
         Node {
             instruction,
-            bytes: self.trace.bytes(instruction.address()..instruction.end()),
-            version: if index == 0 { self.version } else { Version::new(self.version.number()) },
+            leg: self,
             steps: self.plan.at(index),
-            tally: self.tallies.get(index).copied().unwrap_or(0),
-            section: self.sections.iter().find(|it| it.code.contains(&instruction.address())),
-            is_volatile: self.is_volatile,
             course: Course::Straight,
+            index: index as u8,
+            followers: 0,
+            is_plain: may_copy && instruction.is_plain,
             is_passed: false,
             is_steady: false,
             remainder: 0..0,
-            probe: None,
             effects: OnceCell::new(),
         }
+    }
+
+    /// Most code runs too seldom to repay a look at each instruction.
+    #[inline]
+    fn add_few_nodes(&'a self, block: Range<usize>, nodes: &mut Vec<Node<'a>>) {
+        let mut index = block.start;
+        while index < block.end {
+            let inner = self.trace.instructions().get(index + 1..block.end - 1).unwrap_or_default();
+            let followers = inner.iter().take_while(|it| it.is_plain).count();
+            nodes.push(Node { followers: followers as u8, ..self.node(index, true) });
+            index += 1 + followers;
+        }
+    }
+
+    pub(super) fn tally(&self, index: usize) -> Tally {
+        self.tallies.get(index).copied().unwrap_or(0)
     }
 
     /// Whether a path can go on from a block, to its branch's target if `is_taken`.
@@ -112,31 +128,52 @@ pub(super) struct Segment {
 /// One guest instruction, and all that is added to it.
 pub(super) struct Node<'a> {
     pub instruction: &'a Instruction,
-    pub bytes: &'a [u8],
-    pub version: Version,
+    pub leg: &'a Leg<'a>,
     pub steps: &'a Steps,
-    pub tally: Tally,
-    pub section: Option<&'a Section>,
-    pub is_volatile: bool,
     pub course: Course,
+    /// Its place in its trace.
+    index: u8,
+    /// How many plain instructions come after it and have no nodes of their own.
+    followers: u8,
+    /// While nothing is borrowed or left to count, a copy of it is all that is needed.
+    pub is_plain: bool,
     /// It is a branch on a hot path, which puts off what it can until after it.
     pub is_passed: bool,
     /// The path is seldom left at it.
     pub is_steady: bool,
     /// The nodes for the rest of its trace, if the path leaves that here.
     pub remainder: Range<usize>,
-    /// The block whose count in the profile is kept here.
-    pub probe: Option<u8>,
     pub effects: OnceCell<Effects>,
 }
 
-impl Node<'_> {
+impl<'a> Node<'a> {
+    pub fn bytes(&self) -> &'a [u8] {
+        self.leg.trace.bytes(self.instruction.address()..self.instruction.end())
+    }
+
+    pub fn version(&self) -> Version {
+        if self.index == 0 { self.leg.version } else { self.leg.version.ordinary() }
+    }
+
     pub fn target(&self) -> Target {
-        Target { address: self.instruction.address(), version: self.version }
+        Target { address: self.instruction.address(), version: self.version() }
+    }
+
+    pub fn tally(&self) -> Tally {
+        self.leg.tally(self.index.into())
+    }
+
+    /// The places in its trace of the instructions that go with it.
+    pub fn followers(&self) -> Range<usize> {
+        usize::from(self.index) + 1..usize::from(self.index + self.followers) + 1
+    }
+
+    pub fn section(&self) -> Option<&'a Section> {
+        self.leg.sections.iter().find(|it| it.code.contains(&self.instruction.address()))
     }
 
     pub fn kills_flags(&self) -> bool {
-        self.instruction.kills_flags() && self.section.is_none() && !self.steps.is_deleted
+        self.instruction.kills_flags() && self.section().is_none() && !self.steps.is_deleted
     }
 
     /// Whether the tool's memory must be up to date before it.
@@ -159,18 +196,26 @@ impl Node<'_> {
 }
 
 impl<'a> Body<'a> {
+    /// Whether the tool has inserted anything but counters.
+    pub fn has_steps(&self) -> bool {
+        self.legs.iter().any(|leg| !leg.plan.is_empty())
+    }
+
     /// Those of the path come first, and the result says how many they are.
     pub(super) fn nodes(&self) -> (Vec<Node<'a>>, usize) {
         let mut nodes =
             Vec::with_capacity(self.legs.iter().map(|leg| leg.trace.instructions().len()).sum());
         let mut leg_ends = Vec::new();
+        let has_steps = self.has_steps();
         for (position, leg) in self.legs.iter().enumerate() {
+            let may_copy = !has_steps && !leg.is_volatile && leg.sections.is_empty();
             for (number, block) in leg.trace.blocks()[..leg.blocks].iter().enumerate() {
-                let first = nodes.len();
-                nodes.extend(block.clone().map(|index| leg.node(index)));
+                if self.is_profiled && may_copy {
+                    leg.add_few_nodes(block.clone(), &mut nodes);
+                    continue;
+                }
+                nodes.extend(block.clone().map(|index| leg.node(index, may_copy)));
                 if self.is_profiled {
-                    let spot = nodes[first..].iter().position(Node::kills_flags).unwrap_or(0);
-                    nodes[first + spot].probe = Some(number as u8);
                     continue;
                 }
                 let ends_leg = number + 1 == leg.blocks;
@@ -187,11 +232,13 @@ impl<'a> Body<'a> {
             }
         }
         let main = nodes.len();
+        // A jump must follow it.
+        nodes[main - 1].is_plain = false;
         for (leg, last) in leg_ends {
             let start = nodes.len();
             nodes.extend(
                 (leg.trace.blocks()[leg.blocks].start..leg.trace.instructions().len())
-                    .map(|index| leg.node(index)),
+                    .map(|index| leg.node(index, false)),
             );
             nodes[last].remainder = start..nodes.len();
         }
@@ -233,7 +280,10 @@ impl<'a> Body<'a> {
 
     pub(super) fn tally_of(&self, nodes: &[Node], tallies: &mut Vec<Tally>) -> Tally {
         tallies.clear();
-        tallies.extend(nodes.iter().map(|node| node.tally).filter(|&tally| tally != 0));
+        for node in nodes {
+            let own = node.leg.tallies.get(node.index.into()..node.followers().end);
+            tallies.extend(own.unwrap_or_default().iter().filter(|&&tally| tally != 0));
+        }
         if tallies.is_empty() { 0 } else { (self.sum)(tallies, nodes[0].instruction.address()) }
     }
 }

@@ -1,78 +1,75 @@
 //! Recording how a trace runs, until it is hot enough to be worth a second translation.
+//!
+//! Threads race on a profile, so it is only a guide.
 
-use std::mem::offset_of;
-use std::sync::atomic::{AtomicI32, AtomicU64};
+use std::sync::atomic::{AtomicI32, AtomicI64, AtomicU64};
 
-use super::borrow::spill_slot;
-use super::compare::Mismatch;
-use super::exit::Stub;
-use super::{ExitKind, Lowering, TARGET};
-use crate::Gpr::Rcx;
-use crate::asm::{CountBranch, EQUAL, Mem, Width};
+use super::{ExitKind, Lowering, SCRATCH};
+use crate::Gpr::{self, Rcx};
+use crate::asm::{CountBranch, Mem, Width};
+use crate::instruction::Flow;
 
-/// What a trace records. Threads race on it, so it is only a guide.
+/// What a trace records. It has room only for the parts that it uses.
 #[repr(C)]
 pub struct Profile {
-    /// Each counts down as a block runs. After those of the blocks comes one for falling out of the
-    /// last. When the first reaches zero, the trace leaves by [`ExitKind::Hot`].
-    pub countdowns: [AtomicI32; 4],
-    /// The last targets of its indirect jump or call. A trace with none has no room for these.
-    pub targets: [AtomicU64; 3],
+    /// The first goes up as the trace starts, and at zero the trace leaves by [`ExitKind::Hot`].
+    /// The others count how often each conditional branch falls through.
+    pub counts: [AtomicI32; 4],
+    /// For its indirect jump or call.
+    pub votes: Votes,
+}
+
+/// A majority vote among the targets of a branch, which the lookup routines hold.
+#[repr(C)]
+pub struct Votes {
+    /// If most branches have had one target, this is it.
+    pub candidate: AtomicU64,
+    /// How many more have had it than not, since it became the candidate.
+    pub lead: AtomicI64,
 }
 
 impl Lowering<'_> {
-    /// `block` may be the one after the last.
-    pub(super) fn probe(&mut self, block: u8) {
-        let countdown = Mem::relative(self.place.profile + 4 * u64::from(block));
-        self.out.profile_size = self.out.profile_size.max(offset_of!(Profile, targets));
-        let hot = (block == 0).then(|| self.add_exit(ExitKind::Hot, 0));
-        let resume = |this: &mut Self| {
-            hot.inspect(|&exit| this.out.exits[exit].site = this.out.asm.offset())
-        };
-        if self.loans.flags_are_free() {
-            self.borrow_flags();
-            self.out.asm.add(Width::Dword, countdown, -1);
-            hot.inspect(|&exit| self.jump_to_stub(Some(EQUAL), Stub::Exit(exit)));
-            resume(self);
-            return;
-        }
-        self.with_rcx(|this| {
-            let trampoline = hot.map(|exit| this.trampoline_to(Mismatch::Exit(exit)));
-            let asm = &mut this.out.asm;
-            asm.load(Width::Dword, Rcx, countdown);
-            asm.lea(Width::Dword, Rcx, Mem::at(Rcx, -1));
-            asm.store_low_half(countdown, Rcx);
-            trampoline.inspect(|&trampoline| asm.count_branch_back(CountBranch::Jrcxz, trampoline));
-            resume(this);
-        });
+    /// It starts the fragment, where a short branch reaches it. The guest's RCX is in [`SCRATCH`].
+    pub(super) fn hot_stub(&mut self) {
+        let exit = self.add_exit(ExitKind::Hot, 0);
+        self.out.asm.mov_constant(Rcx, (self.place.first_exit + exit as u32).into());
+        self.out.asm.jump(self.place.routines.hot_exit);
     }
 
-    /// Lends RCX to `emit` alone. That is quicker to translate than to find a register to keep.
-    pub(super) fn with_rcx(&mut self, emit: impl FnOnce(&mut Self)) {
-        let is_free = self.loans.taken.contains(Rcx);
-        if !is_free {
-            self.out.asm.store(spill_slot(Rcx), Rcx);
-        }
-        emit(self);
-        if !is_free {
-            self.out.asm.load(Width::Qword, Rcx, spill_slot(Rcx));
-        }
+    pub(super) fn count_start(&mut self) {
+        self.out.asm.mov(Width::Qword, SCRATCH, Rcx);
+        self.count_next_event(Rcx);
+        self.out.asm.count_branch_back(CountBranch::Jrcxz, 0);
+        self.out.asm.mov(Width::Qword, Rcx, SCRATCH);
+        self.out.exits[0].site = self.out.asm.offset();
     }
 
-    /// The target is in its register, and RCX is free.
-    pub(super) fn record_target(&mut self) {
-        if self.body.is_profiled {
-            self.out.profile_size = size_of::<Profile>();
-            let sample = |index: usize| {
-                Mem::relative(
-                    self.place.profile + (offset_of!(Profile, targets) + 8 * index) as u64,
-                )
-            };
-            for index in [1, 0] {
-                self.out.asm.load(Width::Qword, Rcx, sample(index));
-                self.out.asm.store(sample(index + 1), Rcx);
-            }
-            self.out.asm.store(sample(0), TARGET);
+    pub(super) fn count_fall_through(&mut self) {
+        self.spill(SCRATCH);
+        self.count_next_event(SCRATCH);
+    }
+
+    #[inline(always)]
+    fn count_next_event(&mut self, register: Gpr) {
+        let count = Mem::relative(self.place.profile + self.out.profile_size as u64);
+        self.out.profile_size += size_of::<AtomicI32>();
+        self.out.asm.load(Width::Dword, register, count);
+        self.out.asm.lea(Width::Dword, register, Mem::at(register, 1));
+        self.out.asm.store_low_half(count, register);
+    }
+
+    /// The routine that looks up the current branch's target. RCX must be free.
+    pub(super) fn choose_lookup(&mut self, is_call: bool) -> u64 {
+        let routines = &self.place.routines;
+        // The counts of later branches have no room yet, if this jump is the tool's.
+        let is_voted = self.body.is_profiled
+            && matches!(self.node().instruction.flow, Flow::IndirectJump | Flow::IndirectCall);
+        if !is_voted {
+            return if is_call { routines.call_lookup } else { routines.jump_lookup };
         }
+        self.out.profile_size = size_of::<Profile>();
+        let votes = self.place.profile + std::mem::offset_of!(Profile, votes) as u64;
+        self.out.asm.lea(Width::Qword, Rcx, Mem::relative(votes));
+        if is_call { routines.call_vote } else { routines.jump_vote }
     }
 }

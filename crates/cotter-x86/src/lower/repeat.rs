@@ -4,18 +4,18 @@ use iced_x86::Mnemonic::*;
 
 use super::Lowering;
 use crate::Gpr::Rcx;
+use crate::Target;
 use crate::asm::{EQUAL, Mem, NOT_EQUAL, Width, remove_repeat};
-use crate::{GprSet, Target};
 
 impl Lowering<'_> {
     /// Runs at most one iteration. If more are due it jumps to the instruction's own address.
     pub(super) fn one_iteration(&mut self) -> bool {
         let node = self.node();
         let (instruction, narrow) = (node.instruction, node.instruction.has_narrow_count());
-        let mut once = node.bytes.to_vec();
+        let mut once = node.bytes().to_vec();
         remove_repeat(&mut once);
-        self.settle_up(GprSet::EMPTY);
-        self.loans = Default::default();
+        self.pay_owed();
+        self.return_everything();
 
         let idle = self.out.asm.skip_if_no_count(narrow);
         let busy = self.out.asm.skip();
@@ -24,8 +24,7 @@ impl Lowering<'_> {
         self.out.asm.land(busy);
 
         self.relocate(&once);
-        self.return_all_but(GprSet::EMPTY);
-        self.loans = Default::default();
+        self.return_everything();
         let asm = &mut self.out.asm;
         asm.lea(if narrow { Width::Dword } else { Width::Qword }, Rcx, Mem::at(Rcx, -1));
         if matches!(
@@ -43,7 +42,7 @@ impl Lowering<'_> {
         asm.land(exhausted);
         finished.push(asm.unaimed_jump(None));
         asm.land(more);
-        let again = Target { address: instruction.address(), version: node.version.repeating() };
+        let again = Target { address: instruction.address(), version: node.version().repeating() };
         self.aside(|this| {
             this.steps_after(&node.steps.after, Some(again.address));
             this.jump_to(again);

@@ -30,7 +30,7 @@ impl Lowering<'_> {
     /// Lets `emit` write the guest's instruction, which may fault.
     #[inline]
     pub(super) fn guarded(&mut self, stage: Stage, emit: impl FnOnce(&mut Self)) {
-        let section = self.node().section;
+        let section = self.node().section();
         if let Some(section) = section {
             self.open_guard(section, stage);
         }
@@ -63,8 +63,8 @@ impl Lowering<'_> {
 
     /// Emits each guard's descriptor, signature and stub.
     pub(super) fn guard_descriptors(&mut self) {
-        for guard in std::mem::take(&mut self.out.guards) {
-            self.out.asm.align_with_traps(DESCRIPTOR_BYTES as u64);
+        while let Some(guard) = self.out.guards.pop() {
+            self.out.asm.align_with_traps(DESCRIPTOR_BYTES as u64, 0);
             let descriptor = self.out.asm.here();
             self.out.aim(guard.descriptor_field, descriptor);
             let (version_and_flags, abort) = (0, descriptor + DESCRIPTOR_BYTES as u64 + 4);

@@ -14,14 +14,14 @@ impl Lowering<'_> {
         let (first, nodes) = (self.index, self.nodes);
         let is_last = |this: &mut Self, index: usize| {
             nodes[index].instruction.flow != Flow::Next
-                || !nodes.get(index + 1).is_some_and(|next| next.is_volatile)
+                || !nodes.get(index + 1).is_some_and(|next| next.leg.is_volatile)
                 || this.effects(index).writes_memory
         };
         let after = (first..nodes.len())
             .find(|&index| is_last(self, index))
             .map_or(nodes.len(), |last| last + 1);
         let code: Vec<u8> =
-            nodes[first..after].iter().flat_map(|node| node.bytes).copied().collect();
+            nodes[first..after].iter().flat_map(|node| node.bytes()).copied().collect();
         // Bytes beyond the code may be data that changes often, so pieces overlap instead.
         let (width, size) = match code.len() {
             1 => (Width::Byte, 1),

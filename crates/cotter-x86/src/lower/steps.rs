@@ -51,6 +51,7 @@ impl Lowering<'_> {
     }
 
     /// The steps on an edge out of the current instruction, to `rip` or else to the captured target.
+    #[inline]
     pub(super) fn steps_after(&mut self, steps: &[Step], rip: Option<u64>) {
         if !steps.is_empty() {
             self.is_quiet = true;

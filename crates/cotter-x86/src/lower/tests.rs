@@ -41,7 +41,8 @@ struct Case {
     trace: DecodedTrace,
     plan: Plan,
     tallies: Vec<u32>,
-    entry: Entry,
+    is_profiled: bool,
+    table: u64,
     cache: u64,
     vendor: Vendor,
     is_volatile: bool,
@@ -51,8 +52,17 @@ impl Case {
     fn of(code: Vec<u8>) -> Self {
         let mut trace = DecodedTrace::default();
         trace.decode(GUEST, &code, Vendor::Amd).unwrap();
-        let (plan, tallies, entry) = (Plan::default(), Vec::new(), Entry::Jump);
-        Self { trace, plan, tallies, entry, cache: NEAR, vendor: Vendor::Amd, is_volatile: false }
+        let (plan, tallies) = (Plan::default(), Vec::new());
+        Self {
+            trace,
+            plan,
+            tallies,
+            is_profiled: false,
+            table: NEAR + 0x10_0000,
+            cache: NEAR,
+            vendor: Vendor::Amd,
+            is_volatile: false,
+        }
     }
 
     /// A loop's body, with a call of `routine` before each instruction that has `arguments`.
@@ -92,27 +102,38 @@ impl Case {
             steady_blocks: 0,
         };
         let sum = &|tallies: &[u32], _| tallies.iter().sum();
-        let body = Body { legs: &[leg], is_profiled: false, keeps_traces: true, sum };
+        let body = Body { legs: &[leg], is_profiled: self.is_profiled, keeps_traces: true, sum };
         let place = Placement {
             hot_start: *cache,
             side_start: cache + 0x1000,
-            profile: 0,
+            profile: cache + 0x8000,
             first_exit: 0,
-            routines: Routines {
+            routines: &Routines {
                 exit: cache + 0x2000,
-                jump_miss: cache + 0x3000,
-                call_miss: cache + 0x4000,
+                link_exit: cache + 0x2100,
+                hot_exit: cache + 0x2200,
+                jump_lookup: cache + 0x3000,
+                call_lookup: cache + 0x3100,
+                jump_vote: cache + 0x4000,
+                call_vote: cache + 0x4100,
             },
             shared: &[],
-            jump_table: cache + 0x10_0000,
-            call_table: cache + 0x20_0000,
+            table: (!self.is_profiled).then_some(self.table),
             vendor: *vendor,
         };
         let mut fragment = Fragment::default();
-        fragment.lower(Target { address: GUEST, version: leg.version }, self.entry, &body, &place);
+        fragment.lower(Target { address: GUEST, version: leg.version }, &body, &place);
+        let body = cache + u64::from(fragment.body());
+        let start = if self.is_profiled { *cache } else { body - TABLE_CALL_ENTRY };
+        assert_eq!(
+            sweep(start, &fragment.hot()[(start - cache) as usize..], *vendor)
+                .filter(|it| it.address() == body - CALL_ENTRY)
+                .count(),
+            1
+        );
         let mut text = String::new();
         trace.instructions().iter().for_each(|it| writeln!(text, "; {it}").unwrap());
-        for instruction in sweep(*cache, fragment.hot(), *vendor) {
+        for instruction in sweep(start, &fragment.hot()[(start - cache) as usize..], *vendor) {
             writeln!(text, "{:02x}  {instruction}", instruction.address() - cache).unwrap();
         }
         text
@@ -127,15 +148,35 @@ fn direct_branches() {
 
 #[test]
 fn function_that_returns() {
-    let case = Case { entry: Entry::Call, ..Case::of(code!(GUEST, |a| a.inc(eax); a.ret();)) };
-    assert_snapshot!(case.listing());
+    assert_snapshot!(Case::of(code!(GUEST, |a| a.inc(eax); a.ret();)).listing());
+}
+
+#[test]
+fn profiled_trace() {
+    let code = code!(GUEST, |a| a.inc(r11); a.je(GUEST + 99); a.call(r11););
+    assert_snapshot!(Case { is_profiled: true, ..Case::of(code) }.listing());
+}
+
+#[test]
+fn branches_through_the_table() {
+    for (name, table) in [("low_table", NEAR + 0x10_0000), ("high_table", FAR)] {
+        let codes = [
+            code!(GUEST, |a| a.jmp(rax);),
+            code!(GUEST, |a| a.jmp(qword_ptr(rax));),
+            code!(GUEST, |a| a.call(qword_ptr(rax));),
+        ];
+        assert_snapshot!(
+            name,
+            codes.map(|code| Case { table, ..Case::of(code) }.listing()).concat()
+        );
+    }
 }
 
 #[test]
 fn indirect_jump() {
     for vendor in [Vendor::Amd, Vendor::Intel] {
         let case = Case::of(code!(GUEST, |a| a.jmp(qword_ptr(rbx + rax * 8));));
-        let case = Case { entry: Entry::IndirectJump, vendor, ..case };
+        let case = Case { vendor, ..case };
         assert_snapshot!(format!("indirect_jump_{vendor:?}"), case.listing());
     }
 }

@@ -8,7 +8,7 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use crate::Format;
 
 const DEFAULT_CACHE_SIZE: usize = 256 << 20;
-const DEFAULT_HOT_THRESHOLD: i32 = 10_000;
+const DEFAULT_HOT_THRESHOLD: i32 = 2_000;
 const CACHE_SIZES: std::ops::RangeInclusive<usize> = 64 << 10..=16 << 30;
 
 /// What to run, and how.

@@ -1,11 +1,13 @@
 //! The trait that a tool implements, and running a program under one.
 
+use std::any::TypeId;
 use std::io;
 use std::ops::Range;
 use std::process::ExitCode;
 
 use clap::{Args, Parser};
 
+use crate::linux::direct_calls;
 use crate::linux::launch::launch;
 use crate::message::notice;
 use crate::{
@@ -74,7 +76,9 @@ pub trait Tool: Sized + Send + Sync + 'static {
 
     /// A system call is about to be made, with RIP at its instruction. Edits to `call` go to the
     /// kernel and leave the program's registers alone. Moving RIP skips the call.
-    fn system_call_entry(&'static self, thread: &mut Thread<Self>, call: &mut SystemCall) {}
+    fn system_call_entry(&'static self, thread: &mut Thread<Self>, call: &mut SystemCall) {
+        direct_calls::note_ignored(TypeId::of::<Self>(), false);
+    }
 
     /// A system call has returned `result`: a negated `errno` for a failure, or
     /// [`SystemCall::RESTARTING`].
@@ -84,6 +88,7 @@ pub trait Tool: Sized + Send + Sync + 'static {
         call: &SystemCall,
         result: &mut i64,
     ) {
+        direct_calls::note_ignored(TypeId::of::<Self>(), true);
     }
 
     /// A signal is about to reach the program. To see those that the program ignores or blocks, call

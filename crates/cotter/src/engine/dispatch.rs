@@ -3,7 +3,6 @@
 use std::sync::{Arc, Weak};
 
 use cotter_x86::Target;
-use cotter_x86::lower::Entry;
 
 use super::cache::{ExitId, Generation};
 use super::{Thread, engine};
@@ -11,10 +10,9 @@ use crate::linux::signal::Fault;
 
 /// A branch that left the cache because it did not know where its target's code was.
 #[derive(Clone, Copy)]
-pub struct Arrival {
-    pub entry: Entry,
-    /// `None` for an indirect branch.
-    pub exit: Option<ExitId>,
+pub enum Arrival {
+    Direct(ExitId),
+    Indirect,
 }
 
 const RECENT_ENTRIES: usize = 32;
@@ -52,35 +50,35 @@ impl Thread {
     /// The cache address for RIP, in the generation that the thread then holds.
     pub(super) fn dispatch(&mut self, arrival: Option<Arrival>) -> Result<u64, Box<Fault>> {
         let target = Target { address: self.context.rip, version: self.version };
-        let known = if arrival.is_none() { self.recent.find(target.key()) } else { None };
-        let (generation, code) = match known {
-            Some(known) => known,
-            None => self.look_up(target, arrival)?,
-        };
-        self.generation = Some(generation);
-        Ok(code)
+        if arrival.is_none()
+            && let Some((generation, code)) = self.recent.find(target.key())
+        {
+            self.generation = Some(generation);
+            return Ok(code);
+        }
+        self.look_up(target, arrival)
     }
 
-    fn look_up(
-        &mut self,
-        target: Target,
-        arrival: Option<Arrival>,
-    ) -> Result<(Arc<Generation>, u64), Box<Fault>> {
+    fn look_up(&mut self, target: Target, arrival: Option<Arrival>) -> Result<u64, Box<Fault>> {
         let left = self.generation.take().map(|generation| generation.number);
         self.announce_images(|image| image.range().contains(&target.address));
         let mut space = engine().space();
-        let (code, way_in) = space.provide(target, arrival.map_or(Entry::Jump, |it| it.entry))?;
-        let generation = space.cache.current();
+        let known = space.cache.current().contents().find(target);
+        let runner = known.map_or_else(|| space.translate(target), Ok)?;
+        let generation = Arc::clone(space.cache.current());
+        let mut contents = generation.contents();
+        let code = contents.body(runner);
         match arrival {
             None => self.recent.note(&generation, target.key(), code),
-            Some(Arrival { exit: Some(exit), .. }) if left == Some(generation.number) => {
-                space.cache.link(exit);
+            Some(Arrival::Direct(exit)) if left == Some(generation.number) => {
+                contents.link(exit, runner)
             }
-            Some(Arrival { entry, exit: None }) => {
-                generation.add_target(target.key(), entry, way_in)
-            }
-            Some(_) => {}
+            Some(Arrival::Direct(_)) => {}
+            Some(Arrival::Indirect) => contents.add_target(runner, &generation.lookups),
         }
-        Ok((generation, code))
+        drop(contents);
+        drop(space);
+        self.generation = Some(generation);
+        Ok(code)
     }
 }

@@ -1,7 +1,7 @@
 //! Running cached code until it stops, and acting on why it did.
 
 use cotter_x86::Gpr::Rsp;
-use cotter_x86::lower::{Entry, ExitKind, RETURN_ADDRESS, TARGET};
+use cotter_x86::lower::{ExitKind, SCRATCH};
 use cotter_x86::marks::Borrowed;
 use cotter_x86::slots::{ServiceDetails, reason};
 use cotter_x86::{Service, Target};
@@ -11,7 +11,7 @@ use super::dispatch::Arrival;
 use super::gate::Doing;
 use super::stats::Stat;
 use super::{Thread, engine};
-use crate::linux::memory;
+use crate::linux::direct_calls;
 use crate::linux::signal::Fault;
 use crate::x86::switch::{self, Stop};
 use crate::x86::{features, flag, lookup, tool_call};
@@ -52,6 +52,7 @@ impl Thread {
         let traps = self.context.flags & flag::TRAP != 0;
         self.context.flags &= !flag::TRAP;
         self.local.slots.frame_home.set(tool_call::frame_home());
+        self.local.slots.spills[SCRATCH as usize].set(self.context[SCRATCH]);
         let mut run = Run {
             generation: &generation,
             resume: code,
@@ -67,6 +68,7 @@ impl Thread {
             if self.local.returns_generation.replace(generation.number) != generation.number {
                 self.local.fill_return_cache(lookup::return_miss_routine());
             }
+            self.local.slots.direct_calls.set(direct_calls::list(run.stepping));
             self.seat.phase.leave_host(Doing::CachedCode);
             // SAFETY: the address is the start of a translation of the context's RIP, or where the
             // code stopped with this context. The return cache is this generation's.
@@ -108,8 +110,7 @@ impl Thread {
     fn take_exit(&mut self, number: u32, run: &mut Run) -> Ending {
         run.has_stepped |= self.local.caught.take_step();
         let service = match number {
-            reason::JUMP_MISS => return self.arrive_indirectly(Entry::IndirectJump, run),
-            reason::CALL_MISS => return self.arrive_indirectly(Entry::IndirectCall, run),
+            reason::LOOKUP => return self.arrive_indirectly(run),
             reason::SYSCALL => Service::Syscall,
             reason::SYSCALL_32 => Service::Syscall32,
             reason::EMULATE => Service::Emulate,
@@ -122,9 +123,8 @@ impl Thread {
 
     fn take_numbered_exit(&mut self, number: u32, run: &mut Run) -> Ending {
         let (kind, site) = run.generation.exit(number);
-        let (target, entry) = match kind {
-            ExitKind::Jump(target) | ExitKind::Branch(target) => (target, Entry::Jump),
-            ExitKind::Call(target) => (target, Entry::Call),
+        let target = match kind {
+            ExitKind::Jump(target) | ExitKind::Branch(target) | ExitKind::Call(target) => target,
             ExitKind::X87 => {
                 self.correct_x87_environment(run.generation, site);
                 run.resume = site;
@@ -152,21 +152,21 @@ impl Thread {
             ExitKind::Indirect(..) => unreachable!("an indirect branch has no stub"),
         };
         Stat::Links.add(1);
-        self.complete_branch(target, entry);
-        Some((Outcome::Arrived(Arrival { entry, exit: Some(number) }), true))
+        self.complete_branch(target, Borrowed::AT_ENTRY);
+        Some((Outcome::Arrived(Arrival::Direct(number)), true))
     }
 
-    fn arrive_indirectly(&mut self, entry: Entry, run: &mut Run) -> Ending {
+    fn arrive_indirectly(&mut self, run: &mut Run) -> Ending {
         let (ExitKind::Indirect(stack_change, version), site) =
             run.generation.exit(self.local.slots.branch.get())
         else {
             unreachable!("each indirect branch notes its exit");
         };
         Stat::LookupMisses.add(1);
-        let address = self.context[TARGET].wrapping_sub(version.tag());
-        self.complete_branch(Target { address, version }, entry);
+        let address = self.context[SCRATCH].wrapping_sub(version.tag());
+        self.complete_branch(Target { address, version }, Borrowed::IN_LOOKUP);
         if features::is_canonical(address) {
-            return Some((Outcome::Arrived(Arrival { entry, exit: None }), true));
+            return Some((Outcome::Arrived(Arrival::Indirect), true));
         }
         // The processor blames the branch itself, which therefore did not run.
         if let Some(mut located) = run.generation.locate(site, true) {
@@ -178,13 +178,8 @@ impl Thread {
         Some((Outcome::Continue, false))
     }
 
-    /// Does what the prologue of an `entry` would have.
-    fn complete_branch(&mut self, target: Target, entry: Entry) {
-        if entry.is_call() {
-            // The call has just written there. If another thread has unmapped it since, so be it.
-            let _ = memory::write(self.context[Rsp], self.context[RETURN_ADDRESS]);
-        }
-        self.take_back(Borrowed { registers: entry.spilled(), flags: false });
+    fn complete_branch(&mut self, target: Target, borrowed: Borrowed) {
+        self.take_back(borrowed);
         (self.context.rip, self.version) = (target.address, target.version);
     }
 

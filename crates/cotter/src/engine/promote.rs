@@ -3,7 +3,6 @@
 //! Each trace keeps what the tool added to it, and so does the path, unless the tool asks to see it again.
 
 use std::any::TypeId;
-use std::sync::atomic::Ordering::Relaxed;
 
 use cotter_x86::lower::{Body, Course, Leg};
 use cotter_x86::{DecodedTrace, Instruction, Target, Version};
@@ -21,6 +20,8 @@ const DEEPEST_CALLS: usize = 4;
 const LIKELY_RETURN: f32 = 0.7;
 /// A path ends once it is less likely than this to get so far.
 const LIKELY_END: f32 = 0.15;
+/// The share of an indirect branch's runs that makes a target worth testing for.
+const USUAL: f32 = 0.8;
 const STEADY: f32 = 0.9;
 
 /// A trace on the path.
@@ -55,12 +56,12 @@ impl Part {
     /// Cuts it after its first branch that is mostly taken. Returns whether there was one, and how
     /// likely control is to get through.
     fn choose_blocks(&mut self) -> (bool, f32) {
-        let counts = self.record.counts();
         let mut likelihood = 1.0;
         for block in 0..self.trace.blocks().len() {
             self.blocks = block + 1;
             if self.last().is_conditional_jump() {
-                let falls = (counts[block + 1] / counts[block].max(1.0)).min(1.0);
+                let falls =
+                    (self.record.count(block + 1) / self.record.count(block).max(1.0)).min(1.0);
                 let stays = falls.max(1.0 - falls);
                 likelihood *= stays;
                 self.steady_blocks |= u8::from(stays >= STEADY) << block;
@@ -72,11 +73,10 @@ impl Part {
         (false, likelihood)
     }
 
-    /// The target of its indirect branch, if that has not varied lately.
+    /// The target that its indirect branch mostly has.
     fn usual_target(&self) -> Option<u64> {
-        let [first, others @ ..] =
-            self.record.profile().targets.each_ref().map(|target| target.load(Relaxed));
-        others.iter().all(|&other| other == first).then_some(first).filter(|&target| target != 0)
+        let ((target, lead), runs) = (self.record.favourite(), self.record.count(self.blocks - 1));
+        (lead > 0.0 && (lead + runs) / 2.0 >= USUAL * runs).then_some(target)
     }
 }
 
@@ -205,7 +205,7 @@ impl Chooser<'_> {
 impl Space {
     /// Replaces the hot trace that `exit` belongs to with a path that starts there.
     pub(super) fn promote(&mut self, generation: &Generation, exit: u32) {
-        let contents = generation.contents();
+        let mut contents = generation.contents();
         let Some(start) = contents.promotable(exit).filter(|_| self.cache.is_current(generation))
         else {
             return;
@@ -214,12 +214,12 @@ impl Space {
         chooser.extend(start, 0);
         chooser.close();
         let parts = chooser.parts;
+        // The thread goes on through these once more, and they must not all start paths of their own.
+        parts.iter().for_each(|part| contents.cool_down(part.fragment));
         drop(contents);
         if parts.is_empty() {
             return;
         }
-        // The thread goes on through these once more, and they must not all start paths of their own.
-        parts.iter().for_each(|part| part.record.cool_down());
         super::stats::Stat::Paths.add(1);
         let specialise =
             |part: &Part| part.record.plan().specialised(&mut self.compiler, &self.host);

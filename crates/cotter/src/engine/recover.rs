@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use cotter_x86::analysis::{Place, Update};
-use cotter_x86::lower::TARGET;
+use cotter_x86::lower::SCRATCH;
 use cotter_x86::marks::{Borrowed, Observed, Recovery, Stage};
 
 use super::cache::Generation;
@@ -90,7 +90,7 @@ impl Thread {
     /// Makes the context, the counts and the tool's memory exact for a point in a fragment.
     pub(super) fn restore(&mut self, recovery: &Recovery) {
         (self.context.rip, self.version) = match recovery.stage {
-            Stage::Returned => (self.context[TARGET], Default::default()),
+            Stage::Returned => (self.context[SCRATCH], Default::default()),
             _ => (recovery.instruction.address, recovery.instruction.version),
         };
         if recovery.stage == Stage::FsBorrowed {

@@ -37,22 +37,26 @@ impl Region {
 }
 
 #[derive(Default)]
-pub struct Regions(RangeMap<u64, Region>);
+pub struct Regions {
+    map: RangeMap<u64, Region>,
+    /// The last two runs of code that [`Self::is_fixed_code`] has found.
+    fixed_code: [Range<u64>; 2],
+}
 
 impl Regions {
     pub fn get(&self, address: u64) -> Option<Region> {
-        self.0.get(&address).copied()
+        self.map.get(&address).copied()
     }
 
     /// The run of like pages around `address`.
     pub fn extent(&self, address: u64) -> Option<Range<u64>> {
-        self.0.get_key_value(&address).map(|(range, _)| range.clone())
+        self.map.get_key_value(&address).map(|(range, _)| range.clone())
     }
 
     /// The regions in `range`, cut to fit it.
     pub fn within(&self, range: Range<u64>) -> impl Iterator<Item = (Range<u64>, Region)> {
         let Range { start, end } = range;
-        let overlapping = self.0.overlapping(range).filter(move |_| start < end);
+        let overlapping = self.map.overlapping(range).filter(move |_| start < end);
         overlapping
             .map(move |(found, &region)| (found.start.max(start)..found.end.min(end), region))
     }
@@ -69,16 +73,31 @@ impl Regions {
         end
     }
 
+    /// Whether all of `range` is code that only a system call can change.
+    pub fn is_fixed_code(&mut self, range: Range<u64>) -> bool {
+        let is_fixed = |region: &Region| region.executable && !region.is_volatile();
+        if self.fixed_code.iter().any(|it| it.start <= range.start && range.end <= it.end) {
+            return true;
+        }
+        let Some((first, _)) = self.map.get_key_value(&range.start).filter(|it| is_fixed(it.1))
+        else {
+            return false;
+        };
+        self.fixed_code = [first.clone(), self.fixed_code[0].clone()];
+        range.end <= first.end || self.run_end(range.clone(), is_fixed) == range.end
+    }
+
     /// The bytes in `range` that lie in regions which `counts` accepts.
     pub fn size(&self, range: Range<u64>, counts: impl Fn(&Region) -> bool) -> u64 {
         self.within(range).filter(|(_, it)| counts(it)).map(|(it, _)| it.end - it.start).sum()
     }
 
     pub(super) fn set(&mut self, range: Range<u64>, region: Option<Region>) {
+        self.fixed_code = Default::default();
         match region {
             _ if range.is_empty() => {}
-            Some(region) => self.0.insert(range, region),
-            None => self.0.remove(range),
+            Some(region) => self.map.insert(range, region),
+            None => self.map.remove(range),
         }
     }
 }

@@ -159,8 +159,8 @@ impl Seat {
         self.local_address() + Self::state_offset() as u64
     }
 
-    pub fn table_refills(&self) -> u64 {
-        let address = self.local_address() as usize + std::mem::offset_of!(Local, table_refills);
+    pub fn searches(&self) -> u64 {
+        let address = self.local_address() as usize + std::mem::offset_of!(Local, searches);
         // SAFETY: the word is in the mapping, and is atomic.
         unsafe { &*(address as *const AtomicU64) }.load(Relaxed)
     }

@@ -57,7 +57,7 @@ pub fn print(program: &std::ffi::OsStr) {
         return;
     }
     let milliseconds = |stat: Stat| stat.get() as f64 / 1e6;
-    let refills: u64 = Seat::all().iter().map(|seat| seat.table_refills()).sum();
+    let searches: u64 = Seat::all().iter().map(|seat| seat.searches()).sum();
     let lines = [
         format!("statistics for {} (pid {})", program.display(), sys::pid()),
         format!(
@@ -81,7 +81,7 @@ pub fn print(program: &std::ffi::OsStr) {
             Interruptions.get()
         ),
         format!(
-            "{refills} indirect branches missed their table, and {} of them left the cache",
+            "{searches} indirect branches missed their table, and {} left the cache",
             LookupMisses.get()
         ),
     ];

@@ -1,11 +1,12 @@
 //! From a guest address to a fragment: fetch, decode, instrument, lower and install.
 
 use cotter_x86::analysis::Plan;
-use cotter_x86::lower::{Body, Course, Entry, Fragment, Leg};
+use cotter_x86::lower::{Body, Course, Fragment, Leg};
 use cotter_x86::rseq::{self, Section};
 use cotter_x86::slots::Tally;
 use cotter_x86::{DecodeError, DecodedTrace, MAX_TRACE_BYTES, Target, Version};
 
+use super::cache::FragmentId;
 use super::cache::Record;
 use super::space::overlap;
 use super::stats::Stat;
@@ -20,6 +21,7 @@ use crate::x86::features::VENDOR;
 /// Buffers that each translation reuses.
 #[derive(Default)]
 pub(super) struct Scratch {
+    code: Vec<u8>,
     trace: DecodedTrace,
     requests: Requests,
     charges: Vec<Charge>,
@@ -31,44 +33,16 @@ pub(super) struct Scratch {
 }
 
 impl Space {
-    /// Makes sure that the cache has the code for `target`, with a way in of kind `entry`. Returns
-    /// the cache addresses of the code itself and of that way in.
-    pub(super) fn provide(
-        &mut self,
-        target: Target,
-        entry: Entry,
-    ) -> Result<(u64, u64), Box<Fault>> {
-        loop {
-            // Either step may fill the cache, and so lose what the other one made.
-            match self.cache.find(target, entry) {
-                (Some(code), Some(way_in)) => return Ok((code, way_in)),
-                (Some(_), None) => {
-                    let adapter = Body {
-                        legs: &[],
-                        is_profiled: false,
-                        keeps_traces: true,
-                        sum: &tallies::sum,
-                    };
-                    self.cache.install(target, entry, &adapter, &mut self.scratch.fragment)
-                }
-                (None, way_in) => {
-                    let entry = if way_in.is_some() { Entry::Jump } else { entry };
-                    Stat::TraceNanoseconds.time(|| self.translate(target, entry))?;
-                }
-            }
-        }
+    /// Adds the trace at `target` to the cache, which may start a new generation.
+    pub(super) fn translate(&mut self, target: Target) -> Result<FragmentId, Box<Fault>> {
+        Stat::TraceNanoseconds.time(|| self.translate_untimed(target))
     }
 
-    fn translate(&mut self, target: Target, entry: Entry) -> Result<(), Box<Fault>> {
+    fn translate_untimed(&mut self, target: Target) -> Result<FragmentId, Box<Fault>> {
         self.decode(target.address)?;
-        let found: Vec<_> = rseq::stored_addresses(&self.scratch.trace)
-            .filter(|&descriptor| self.regions.get(descriptor).is_some())
-            .filter_map(|descriptor| {
-                restartable::read_section(descriptor, |it| self.rseq_signatures.contains(&it))
-            })
-            .filter(|section| self.regions.get(section.code.start).is_some_and(|it| it.executable))
-            .collect();
-        found.into_iter().for_each(|section| self.add_section(section));
+        if rseq::stored_addresses(&self.scratch.trace).next().is_some() {
+            self.find_sections();
+        }
 
         self.instrument(target.version, false);
         let scratch = &mut self.scratch;
@@ -80,8 +54,7 @@ impl Space {
             version: target.version,
             plan: &scratch.plan,
             tallies: &scratch.instruction_tallies,
-            is_volatile: self.all_is_volatile
-                || self.regions.within(range).any(|(_, it)| it.is_volatile()),
+            is_volatile: self.all_is_volatile || !self.regions.is_fixed_code(range),
             sections: &sections,
             blocks: scratch.trace.blocks().len(),
             course: Course::Straight,
@@ -91,8 +64,18 @@ impl Space {
         Stat::Instructions.add(scratch.trace.instructions().len());
         let is_profiled = sections.is_empty() && engine().settings.hot_threshold != 0;
         let body = Body { legs: &[leg], is_profiled, keeps_traces: true, sum: &tallies::sum };
-        self.cache.install(target, entry, &body, &mut scratch.fragment);
-        Ok(())
+        Ok(self.cache.install(target, &body, &mut scratch.fragment))
+    }
+
+    fn find_sections(&mut self) {
+        let found: Vec<_> = rseq::stored_addresses(&self.scratch.trace)
+            .filter(|&descriptor| self.regions.get(descriptor).is_some())
+            .filter_map(|descriptor| {
+                restartable::read_section(descriptor, |it| self.rseq_signatures.contains(&it))
+            })
+            .filter(|section| self.regions.get(section.code.start).is_some_and(|it| it.executable))
+            .collect();
+        found.into_iter().for_each(|section| self.add_section(section));
     }
 
     /// Asks the tool what to add to the decoded trace, and compiles that.
@@ -125,10 +108,13 @@ impl Space {
 
     /// Decodes from a copy, so that the trace is of one moment even if the code is changing.
     fn decode(&mut self, address: u64) -> Result<(), Box<Fault>> {
-        let limit = self
-            .regions
-            .run_end(address..address.saturating_add(MAX_TRACE_BYTES as u64), |it| it.executable);
-        let mut code = [0; MAX_TRACE_BYTES];
+        let wanted = address..address.saturating_add(MAX_TRACE_BYTES as u64);
+        let limit = match self.regions.is_fixed_code(wanted.clone()) {
+            true => wanted.end,
+            false => self.regions.run_end(wanted, |it| it.executable),
+        };
+        let code = &mut self.scratch.code;
+        code.resize(MAX_TRACE_BYTES, 0);
         let mut end = address;
         while end < limit {
             let next = limit.min((end + 1).next_multiple_of(PAGE));

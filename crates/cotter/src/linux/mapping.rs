@@ -79,6 +79,10 @@ impl Mapping {
         Self::new(hint, size, ProtFlags::empty(), MapFlags::empty())
     }
 
+    pub fn at(address: u64, size: u64) -> Result<Self, Errno> {
+        Self::new(address, size, ProtFlags::empty(), MapFlags::FIXED_NOREPLACE)
+    }
+
     pub fn for_host(size: usize, alignment: usize) -> Result<Self, Errno> {
         let (size, alignment) = ((size as u64).next_multiple_of(PAGE), alignment as u64);
         let padded = size + alignment - PAGE;
@@ -107,11 +111,6 @@ impl Mapping {
         unsafe { mm::madvise(range.start as *mut c_void, range.count(), advice) }
     }
 
-    /// Takes the page faults in one go, where the kernel can.
-    pub fn populate(&self) {
-        let _ = self.advise(self.range(), Advice::LinuxPopulateWrite);
-    }
-
     pub fn prefer_huge_pages(&self) {
         let _ = self.advise(self.range(), Advice::LinuxHugepage);
     }
@@ -127,16 +126,6 @@ impl Mapping {
     pub fn guard_first_page(&self) -> Result<(), Errno> {
         // SAFETY: the page is this mapping's, and is not in use.
         unsafe { mm::mprotect(self.start() as _, PAGE as usize, MprotectFlags::empty()) }
-    }
-
-    /// # Safety
-    /// Nothing else may use the memory meanwhile.
-    #[allow(clippy::mut_from_ref)]
-    pub unsafe fn words_mut(&self) -> &mut [u64] {
-        // SAFETY: the mapping is aligned and writable, and the caller has it alone.
-        unsafe {
-            std::slice::from_raw_parts_mut(self.start() as *mut u64, self.range().count() / 8)
-        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! The engine's dealings with Linux.
 
 pub mod descriptors;
+pub mod direct_calls;
 mod exec_call;
 pub mod handoff;
 pub mod host_memory;

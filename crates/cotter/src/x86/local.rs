@@ -26,8 +26,8 @@ pub struct Local {
     pub(super) target: Cell<u64>,
     pub(super) lookups: Cell<*const Lookups>,
     pub(super) lookup_scratch: [Cell<u64>; 3],
-    /// How often a lookup routine has run.
-    pub table_refills: AtomicU64,
+    /// How often settled code has needed a lookup routine.
+    pub searches: AtomicU64,
     /// Apart from those, because a signal can send a thread from a lookup to the exit.
     pub(super) exit_scratch: Cell<u64>,
     /// Whether the registers are the guest's, as opposed to the host's.

@@ -1,104 +1,125 @@
 //! Finding the code for an indirect branch without leaving the cache.
 //!
-//! A branch first jumps through a direct-mapped table, to an entry that checks the target. If that
-//! fails, a routine here searches a full hash table, refills the first one and goes on.
+//! These routines search a hash table of all the targets that branches have had.
 
 use std::arch::global_asm;
 use std::mem::offset_of;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU64};
 
-use cotter_x86::slots::{CALL_TABLE_BYTES, JUMP_TABLE_BYTES, Slots, reason};
-use rustix::io::Errno;
+use cotter_x86::Gpr::Rcx;
+use cotter_x86::lower::{Routines, Votes};
+use cotter_x86::slots::{Slots, reason};
 
 use super::Local;
-use super::switch::{cotter_exit, label};
-use crate::linux::mapping::Mapping;
+use super::switch::{cotter_exit, cotter_hot_exit, cotter_link_exit, label};
 
 const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
 
 global_asm!(
     r#"
-    // The target is in rsi, and rcx is free. `slot` turns the target into rax, its offset in the
-    // direct-mapped tables, as the branches themselves do.
-    .macro cotter_lookup table, reason, slot
+    .macro cotter_finish_call
+        mov [rsp], r11
+        mov r11, gs:[{target}]
+    .endm
+    .macro cotter_make_room
         mov gs:[{scratch}], rax
         lahf
         seto al
         mov gs:[{scratch} + 8], rax
         mov gs:[{scratch} + 16], rdx
-        inc qword ptr gs:[{refills}]
-        mov rdx, gs:[{lookups}]
-        mov rdx, [rdx + \table]
-        movabs rcx, {multiplier}
-        imul rcx, rsi
-        shr rcx, 32
-    1:  and ecx, [rdx]
-        lea eax, [rcx + rcx + 2]
-        inc ecx
-        cmp rsi, [rdx + 8 * rax]
-        je 2f
-        cmp qword ptr [rdx + 8 * rax], 0
-        jne 1b
-    3:  mov dword ptr gs:[{exit}], \reason
-        lea rcx, [rip + {leave}]
-        jmp 4f
-    2:  mov rcx, [rdx + 8 * rax + 8]
-        jrcxz 3b
-        \slot
-        mov rdx, gs:[{lookups}]
-        add rax, [rdx + {direct}]
-        mov [rax], rcx
-    4:  mov rdx, gs:[{scratch} + 16]
+    .endm
+    .macro cotter_put_back
+        mov rdx, gs:[{scratch} + 16]
         mov rax, gs:[{scratch} + 8]
         add al, 127
         sahf
         mov rax, gs:[{scratch}]
-        jmp rcx
     .endm
-    .macro cotter_jump_slot
-        movzx eax, si
-        shl eax, 3
+    // Each routine has its own copy, so that the processor predicts their jumps apart.
+    .macro cotter_search
+        mov rdx, gs:[{lookups}]
+        mov rdx, [rdx]
+        movabs rcx, {multiplier}
+        imul rcx, r11
+        shr rcx, 32
+    1:  and ecx, [rdx]
+        lea eax, [rcx + rcx + 2]
+        cmp r11, [rdx + 8 * rax]
+        jne 2f
+        mov rcx, [rdx + 8 * rax + 8]
+        test rcx, rcx
+        jz cotter_unknown_target
+        mov r11, rcx
+        cotter_put_back
+        mov rcx, gs:[{rcx}]
+        jmp r11
+    2:  inc ecx
+        cmp qword ptr [rdx + 8 * rax], 0
+        jne 1b
+        jmp cotter_unknown_target
     .endm
-    .macro cotter_call_slot
-        xor eax, eax
-        crc32 eax, esi
-        shl eax, 3
-        movzx eax, ax
-        add eax, {jump_table_bytes}
+    .macro cotter_look_up
+        cotter_make_room
+        inc qword ptr gs:[{searches}]
+        cotter_search
+    .endm
+    .macro cotter_vote
+        cotter_make_room
+        mov rax, [rcx + {candidate}]
+        mov rdx, [rcx + {lead}]
+        test rdx, rdx
+        cmovz rax, r11
+        mov [rcx + {candidate}], rax
+        cmp rax, r11
+        lea rax, [rdx + 1]
+        lea rdx, [rdx - 1]
+        cmove rdx, rax
+        mov [rcx + {lead}], rdx
+        cotter_search
     .endm
 
-    .irp name, cotter_return_miss, cotter_jump_miss, cotter_call_miss
+    .irp name, cotter_return_miss, cotter_jump_lookup, cotter_call_lookup, cotter_jump_vote, cotter_call_vote
         .globl \name
         .hidden \name
     .endr
     .p2align 6
 cotter_return_miss:
-    mov [rsp - 8], rsi
-cotter_jump_miss:
-    cotter_lookup {jumps}, {jump_miss}, cotter_jump_slot
-    .p2align 6
-cotter_call_miss:
-    cotter_lookup {calls}, {call_miss}, cotter_call_slot
+    mov [rsp - 8], r11
+cotter_jump_lookup:
+    cotter_look_up
+cotter_call_lookup:
+    cotter_finish_call
+    cotter_look_up
+cotter_jump_vote:
+    cotter_vote
+cotter_call_vote:
+    cotter_finish_call
+    cotter_vote
+cotter_unknown_target:
+    mov dword ptr gs:[{exit}], {reason}
+    cotter_put_back
+    jmp {leave}
     "#,
     scratch = const offset_of!(Local, lookup_scratch),
-    refills = const offset_of!(Local, table_refills),
+    searches = const offset_of!(Local, searches),
     lookups = const offset_of!(Local, lookups),
     exit = const offset_of!(Slots, exit),
-    direct = const offset_of!(Lookups, direct),
-    jumps = const offset_of!(Lookups, jumps),
-    calls = const offset_of!(Lookups, calls),
-    jump_miss = const reason::JUMP_MISS,
-    call_miss = const reason::CALL_MISS,
-    jump_table_bytes = const JUMP_TABLE_BYTES,
+    target = const offset_of!(Slots, target),
+    rcx = const offset_of!(Slots, spills) + 8 * Rcx as usize,
+    candidate = const offset_of!(Votes, candidate),
+    lead = const offset_of!(Votes, lead),
+    reason = const reason::LOOKUP,
     multiplier = const MULTIPLIER,
     leave = sym cotter_exit,
 );
 
 unsafe extern "sysv64" {
     fn cotter_return_miss();
-    fn cotter_jump_miss();
-    fn cotter_call_miss();
+    fn cotter_jump_lookup();
+    fn cotter_call_lookup();
+    fn cotter_jump_vote();
+    fn cotter_call_vote();
 }
 
 /// What an empty entry of the return cache leads to.
@@ -106,46 +127,30 @@ pub fn return_miss_routine() -> u64 {
     label!(cotter_return_miss)
 }
 
-pub fn jump_miss_routine() -> u64 {
-    label!(cotter_jump_miss)
+/// All that cached code jumps to, each by the way that `reach` gives for it.
+pub fn routines(mut reach: impl FnMut(u64) -> u64) -> Routines {
+    Routines {
+        exit: reach(label!(cotter_exit)),
+        link_exit: reach(label!(cotter_link_exit)),
+        hot_exit: reach(label!(cotter_hot_exit)),
+        jump_lookup: reach(label!(cotter_jump_lookup)),
+        call_lookup: reach(label!(cotter_call_lookup)),
+        jump_vote: reach(label!(cotter_jump_vote)),
+        call_vote: reach(label!(cotter_call_vote)),
+    }
 }
 
-pub fn call_miss_routine() -> u64 {
-    label!(cotter_call_miss)
-}
-
-/// The tables of one generation of the cache, as the routines see them.
-#[repr(C)]
-pub struct Lookups {
-    direct: u64,
-    pub jumps: AtomicPtr<AtomicU64>,
-    pub calls: AtomicPtr<AtomicU64>,
-    _memory: Mapping,
-}
+/// Where the routines find the [`Targets`] of one generation of the cache.
+#[repr(transparent)]
+pub struct Lookups(AtomicPtr<AtomicU64>);
 
 impl Lookups {
-    pub fn new(jumps: &Targets, calls: &Targets) -> Result<Self, Errno> {
-        let memory = Mapping::for_host(JUMP_TABLE_BYTES + CALL_TABLE_BYTES, JUMP_TABLE_BYTES)?;
-        memory.populate();
-        // SAFETY: the memory is new, and no code knows of it yet.
-        let entries = unsafe { memory.words_mut() };
-        let (jump_table, call_table) = entries.split_at_mut(JUMP_TABLE_BYTES / 8);
-        jump_table.fill(jump_miss_routine());
-        call_table.fill(call_miss_routine());
-        let (jumps, calls) = (jumps.address().into(), calls.address().into());
-        Ok(Self { direct: memory.start(), jumps, calls, _memory: memory })
-    }
-
-    pub fn jump_table(&self) -> u64 {
-        self.direct
-    }
-
-    pub fn call_table(&self) -> u64 {
-        self.direct + JUMP_TABLE_BYTES as u64
+    pub fn new(targets: &Targets) -> Self {
+        Self(targets.address().into())
     }
 }
 
-/// A hash table from guest addresses to entries, which the routines read while it changes.
+/// A hash table from guest addresses to cache addresses, which the routines read while it changes.
 pub struct Targets {
     /// The index mask, a spare word, and then keys and values in pairs. A zero value is no entry.
     words: Box<[AtomicU64]>,
@@ -156,7 +161,7 @@ pub struct Targets {
 
 impl Default for Targets {
     fn default() -> Self {
-        Self::with_capacity(256)
+        Self::with_capacity(512)
     }
 }
 
@@ -191,8 +196,7 @@ impl Targets {
         self.keys += usize::from(is_new);
     }
 
-    /// `published` is where the routines find this table.
-    pub fn insert(&mut self, target: u64, entry: u64, published: &AtomicPtr<AtomicU64>) {
+    pub fn insert(&mut self, target: u64, entry: u64, published: &Lookups) {
         if target == 0 {
             return;
         }
@@ -201,14 +205,16 @@ impl Targets {
             for [key, value] in self.pairs().iter().filter(|[_, value]| value.load(Relaxed) != 0) {
                 grown.set(key.load(Relaxed), value.load(Relaxed));
             }
-            published.store(grown.address(), Release);
+            published.0.store(grown.address(), Release);
             self.keys = grown.keys;
             self.outgrown.push(std::mem::replace(&mut self.words, grown.words));
         }
         self.set(target, entry);
     }
 
-    pub fn remove(&mut self, target: u64) {
-        self.probe(target)[1].store(0, Release);
+    /// Changes the entry of a target that has one. Returns whether it had.
+    pub fn replace(&mut self, target: u64, entry: u64) -> bool {
+        let [_, value] = self.probe(target);
+        value.load(Relaxed) != 0 && value.swap(entry, Release) != 0
     }
 }

@@ -29,7 +29,7 @@ global_asm!(
         mov [rdi + \offset], \register
     .endm
 
-    .irp name, cotter_enter, cotter_entering, cotter_not_entered, cotter_exit
+    .irp name, cotter_enter, cotter_entering, cotter_not_entered, cotter_hot_exit, cotter_link_exit, cotter_exit
         .globl \name
         .hidden \name
     .endr
@@ -83,6 +83,10 @@ cotter_not_entered:
     jmp 2f
 
     .p2align 4
+cotter_hot_exit:
+    xchg rcx, r11
+cotter_link_exit:
+    mov gs:[{exit}], r11d
 cotter_exit:
     mov byte ptr gs:[{in_cache}], 0
     mov gs:[{scratch}], rdi
@@ -119,6 +123,7 @@ cotter_exit:
     host_stack = const offset_of!(Local, host_stack),
     host_fs_base = const offset_of!(Slots, host_fs_base),
     context = const offset_of!(Slots, context),
+    exit = const offset_of!(Slots, exit),
     target = const offset_of!(Local, target),
     scratch = const offset_of!(Local, exit_scratch),
     in_cache = const offset_of!(Local, in_cache),
@@ -139,6 +144,8 @@ unsafe extern "sysv64" {
     fn cotter_enter(context: &mut Registers, step: bool) -> bool;
     fn cotter_entering();
     fn cotter_not_entered();
+    pub(super) fn cotter_hot_exit();
+    pub(super) fn cotter_link_exit();
     pub(super) fn cotter_exit();
 }
 
@@ -157,11 +164,6 @@ pub enum Stop {
     /// A signal came when it was at `address`. The context holds the processor's registers, which
     /// may not be the guest's there.
     Interrupted { address: u64, trap_flag: bool },
-}
-
-/// The routine by which cached code leaves.
-pub fn exit_routine() -> u64 {
-    label!(cotter_exit)
 }
 
 /// Runs cached code from `target`, for a single instruction if `step`.

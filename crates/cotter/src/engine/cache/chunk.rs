@@ -1,26 +1,18 @@
 //! A piece of executable memory, in three parts: hot code, side code and profiles.
 
-use std::mem::ManuallyDrop;
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::sync::{Arc, Mutex};
 
 use cotter_x86::analysis::Snippet;
 use cotter_x86::lower::{Fragment, Profile, Routines};
 use cotter_x86::patch::{Patch, veneer};
 
 use super::FragmentId;
-use crate::engine::{lock, overlap};
+use super::claim::Claim;
 use crate::linux::mapping::{Mapping, PAGE};
-use crate::x86::{lookup, switch};
-
-/// The chunks of all generations that are still mapped.
-static MAPPED: Mutex<Vec<Range<u64>>> = Mutex::new(Vec::new());
-
-pub fn any_in(range: &Range<u64>) -> bool {
-    lock(&MAPPED).iter().any(|chunk| overlap(chunk, range))
-}
+use crate::x86::lookup;
 
 /// Hot paths get chunks of their own, so that they lie close together.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,7 +22,7 @@ pub enum Tier {
 }
 
 pub struct Chunk {
-    memory: ManuallyDrop<Mapping>,
+    memory: Claim,
     /// What is free of each part.
     pub hot: Range<u64>,
     pub side: Range<u64>,
@@ -47,6 +39,7 @@ pub struct Chunk {
 }
 
 /// Copies `code` to the start of the free part of a chunk, which must have room.
+#[inline]
 fn append(free: &mut Range<u64>, code: &[u8]) {
     assert!(code.len() <= free.clone().count());
     // SAFETY: this is room in a chunk that no code has used or can reach yet.
@@ -57,26 +50,21 @@ fn append(free: &mut Range<u64>, code: &[u8]) {
 impl Chunk {
     pub fn new(memory: Mapping, tier: Tier) -> Self {
         let Range { start, end } = memory.range();
-        lock(&MAPPED).push(start..end);
         let code_end =
-            if tier == Tier::First { (end - (end - start) / 16) / PAGE * PAGE } else { end };
-        let side_start = start + (code_end - start) / 8 * if tier == Tier::First { 6 } else { 5 };
+            if tier == Tier::First { (end - (end - start) / 10) / PAGE * PAGE } else { end };
+        let side_start =
+            start + (code_end - start) / 16 * if tier == Tier::First { 13 } else { 10 };
         let mut chunk = Self {
-            memory: ManuallyDrop::new(memory),
+            memory: Claim::new(memory),
             hot: start..side_start,
             side: side_start..code_end,
             profiles: code_end..end,
             open_for: Some(tier),
-            routines: Routines { exit: 0, jump_miss: 0, call_miss: 0 },
+            routines: lookup::routines(|routine| routine),
             shared: Vec::new(),
             fragments: Vec::new(),
         };
-        let mut reach = |routine| chunk.add_veneer(routine).expect("a new chunk has room");
-        chunk.routines = Routines {
-            exit: reach(switch::exit_routine()),
-            jump_miss: reach(lookup::jump_miss_routine()),
-            call_miss: reach(lookup::call_miss_routine()),
-        };
+        chunk.routines = lookup::routines(|it| chunk.add_veneer(it).expect("a new chunk has room"));
         chunk
     }
 
@@ -97,9 +85,11 @@ impl Chunk {
         if fits {
             append(&mut self.hot, fragment.hot());
             append(&mut self.side, fragment.side());
-            let mut countdowns = [0; size_of::<Profile>() / 4];
-            countdowns[..4].fill(threshold);
-            append(&mut self.profiles, &bytemuck::bytes_of(&countdowns)[..profile]);
+            if profile != 0 {
+                let next = self.profiles.start + profile as u64;
+                append(&mut self.profiles, &(-threshold).to_le_bytes());
+                self.profiles.start = next;
+            }
         }
         fits
     }
@@ -119,15 +109,5 @@ impl Chunk {
         // SAFETY: the word is aligned and in this mapping, and only this lock's holder writes it.
         let word = unsafe { AtomicU64::from_ptr(patch.word as *mut u64) };
         word.store(patch.applied_to(word.load(Relaxed)), Release);
-    }
-}
-
-impl Drop for Chunk {
-    fn drop(&mut self) {
-        // The guest may take the addresses as soon as they are off the list.
-        let mut mapped = lock(&MAPPED);
-        mapped.retain(|range| *range != self.range());
-        // SAFETY: it is not used again.
-        unsafe { ManuallyDrop::drop(&mut self.memory) };
     }
 }

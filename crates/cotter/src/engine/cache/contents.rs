@@ -1,23 +1,24 @@
 //! The fragments of a generation: adding them, and finding them by guest or cache address.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use cotter_x86::analysis::CallSite;
-use cotter_x86::lower::{self, Body, Entry, ExitKind, Placement};
+use cotter_x86::lower::{self, Body, ExitKind, Placement};
 use cotter_x86::marks::{self, Recovery};
 use cotter_x86::patch::Patch;
 use cotter_x86::{Target, Version};
 use rustc_hash::FxHashMap;
 
 use super::chunk::Chunk;
-use super::record::{Additions, Record};
+use super::exit::Exit;
+use super::index::Index;
+use super::record::{AllAdditions, Record};
 use super::shelf::Shelf;
+use super::table::Table;
 use crate::engine::stats::{self, Stat};
-use crate::linux::mapping::PAGE;
 use crate::x86::features::VENDOR;
-use crate::x86::lookup::{Lookups, Targets};
+use crate::x86::lookup::Targets;
 
 pub type FragmentId = u32;
 pub type ExitId = u32;
@@ -25,46 +26,37 @@ pub type ExitId = u32;
 /// Ends a list.
 pub(super) const NONE: u32 = u32::MAX;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Status {
-    Live,
-    /// A hot path that starts at the same place has its entries, for as long as that lives.
-    Promoted,
-    Dropped,
-}
-
-/// Offsets are from `start`.
+/// A trace or a hot path. Offsets are from its chunk's start.
 pub(super) struct Fragment {
     pub guest_address: u64,
-    pub start: u64,
-    additions: Option<Arc<Additions>>,
+    start: u32,
     side: u32,
     /// Zero if it has none.
     profile: u32,
-    pub hot_length: u32,
+    additions: u32,
     /// Where its marks start. They end where the next fragment's start.
     marks: u32,
     /// The first exit in the list of those that are linked to it.
     pub incoming: ExitId,
-    /// The next in the list of traces whose guest code starts on the same page.
-    pub next_on_page: FragmentId,
+    /// The next trace in its list of the index.
+    pub next: FragmentId,
+    /// The fragment that runs for it: itself, a hot path, or [`NONE`] once it is dropped.
+    pub runner: FragmentId,
     pub chunk: u16,
     /// Zero unless it is a trace.
     pub guest_length: u16,
-    /// The offset of its [`Entry::Jump`].
-    pub body: u8,
     version: Version,
-    pub status: Status,
+    /// How far after `start` its body is.
+    body: u8,
+    /// How much its promotion has been put off.
+    delays: u8,
 }
 
-/// Offsets are from its fragment's start.
-pub(super) struct Exit {
-    pub kind: ExitKind,
-    pub fragment: FragmentId,
-    pub site: u32,
-    pub stub: u32,
-    /// The next in its target's list, or itself if it is not linked.
-    pub next_incoming: ExitId,
+/// What a hot path has beyond a [`Fragment`].
+pub(super) struct Path {
+    /// The traces that it was made from. It stands in for the first.
+    pub sources: Box<[FragmentId]>,
+    pub retirements: Box<[Patch]>,
 }
 
 /// A point in cached code at which the guest's state is known.
@@ -76,8 +68,9 @@ pub struct Located {
 #[derive(Default)]
 pub struct Contents {
     pub chunks: Vec<Chunk>,
-    pub jump_targets: Targets,
-    pub call_targets: Targets,
+    pub(super) targets: Targets,
+    /// Made with the first fragment that keeps no profile.
+    pub(super) table: Option<Table>,
     /// The bytes of hot code, and those of them in dropped fragments.
     pub size: usize,
     pub dead_size: usize,
@@ -85,16 +78,12 @@ pub struct Contents {
     pub(super) threshold: i32,
     pub(super) fragments: Shelf<Fragment>,
     pub(super) exits: Shelf<Exit>,
+    pub(super) index: Index,
     marks: Vec<u8>,
-    /// Each way in, as a fragment and an offset.
-    pub(super) entries: FxHashMap<u64, (FragmentId, u32)>,
-    /// For each fragment with an indirect entry, the patch that shuts it.
-    pub(super) retirements: FxHashMap<FragmentId, Patch>,
-    pub(super) pages: BTreeMap<u64, FragmentId>,
-    /// For each hot path, the traces that it was made from, and the other way round.
-    pub(super) sources: FxHashMap<FragmentId, Box<[FragmentId]>>,
-    pub(super) paths: FxHashMap<FragmentId, Vec<FragmentId>>,
-    usual_additions: Option<Arc<Additions>>,
+    pub(super) paths: FxHashMap<FragmentId, Path>,
+    /// For each trace that hot paths were made from, those paths.
+    pub(super) users: FxHashMap<FragmentId, Vec<FragmentId>>,
+    additions: AllAdditions,
     #[allow(clippy::vec_box)]
     call_sites: Vec<Box<CallSite>>,
     /// Each inlined routine's code, with the guest address of its site and its own address.
@@ -107,30 +96,48 @@ impl Fragment {
     pub fn target(&self) -> Target {
         Target { address: self.guest_address, version: self.version }
     }
-}
 
-pub(super) fn key(target: Target, entry: Entry) -> u64 {
-    target.key() << 2 | entry as u64
+    pub fn is_profiled(&self) -> bool {
+        self.profile != 0
+    }
 }
 
 impl Contents {
-    pub fn find(&self, target: Target, entry: Entry) -> Option<u64> {
-        let &(fragment, offset) = self.entries.get(&key(target, entry))?;
-        Some(self.fragments[fragment as usize].start + u64::from(offset))
+    /// The fragment that runs for `target`.
+    #[inline]
+    pub fn find(&self, target: Target) -> Option<FragmentId> {
+        self.trace_at(target).map(|id| self.fragments[id as usize].runner)
+    }
+
+    pub(super) fn address(&self, chunk: u16, offset: u32) -> u64 {
+        self.chunks[usize::from(chunk)].range().start + u64::from(offset)
+    }
+
+    /// Where jumps enter a fragment.
+    pub fn body(&self, id: FragmentId) -> u64 {
+        let fragment = &self.fragments[id as usize];
+        self.address(fragment.chunk, fragment.start + u32::from(fragment.body))
+    }
+
+    pub(super) fn hot_length(&self, id: FragmentId) -> u32 {
+        let fragment = &self.fragments[id as usize];
+        let chunk = &self.chunks[usize::from(fragment.chunk)];
+        let next = chunk.fragments.get(chunk.fragments.partition_point(|&it| it <= id));
+        let free = (chunk.hot.start - chunk.range().start) as u32;
+        next.map_or(free, |&next| self.fragments[next as usize].start) - fragment.start
     }
 
     /// Where the next fragment in `chunk` goes.
-    pub(super) fn placement(&self, chunk: usize, lookups: &Lookups) -> Placement<'_> {
+    pub(super) fn placement(&self, chunk: usize, is_profiled: bool) -> Placement<'_> {
         let chunk = &self.chunks[chunk];
         Placement {
             hot_start: chunk.hot.start,
             side_start: chunk.side.start,
             profile: chunk.profiles.start,
             first_exit: self.exits.len() as ExitId,
-            routines: chunk.routines,
+            routines: &chunk.routines,
             shared: &chunk.shared,
-            jump_table: lookups.jump_table(),
-            call_table: lookups.call_table(),
+            table: self.table.as_ref().filter(|_| !is_profiled).map(|it| it.range().start),
             vendor: *VENDOR,
         }
     }
@@ -143,45 +150,63 @@ impl Contents {
         body: &Body,
         sources: &[FragmentId],
         lowered: &mut lower::Fragment,
-    ) -> bool {
+    ) -> Option<FragmentId> {
         let home = &mut self.chunks[chunk];
         let (start, side, profile) = (home.hot.start, home.side.start, home.profiles.start);
-        if !home.add(lowered, self.threshold) {
-            return false;
-        }
+        home.add(lowered, self.threshold).then_some(())?;
         let id = self.fragments.len() as FragmentId;
         Stat::CodeBytes.add(lowered.hot().len() + lowered.side().len());
+        let is_path = !sources.is_empty();
         stats::name_for_perf(
             [start..home.hot.start, side..home.side.start],
             target.address,
-            !sources.is_empty(),
+            is_path,
         );
         home.fragments.push(id);
-        home.shared.append(&mut lowered.shared);
-        let trace = body.legs.first().filter(|_| sources.is_empty());
-        let on_page = trace.map(|_| {
-            std::mem::replace(self.pages.entry(target.address / PAGE).or_insert(NONE), id)
-        });
+        let (base, leg) = (home.range().start, &body.legs[0]);
+        let offset = |address: u64| (address - base) as u32;
         self.fragments.push(Fragment {
             guest_address: target.address,
-            start,
-            additions: trace
-                .filter(|_| body.is_profiled)
-                .and_then(|leg| Additions::of(leg, &mut self.usual_additions)),
-            side: (side - start) as u32,
-            profile: if body.is_profiled { (profile - start) as u32 } else { 0 },
-            hot_length: lowered.hot().len() as u32,
+            start: offset(start),
+            side: offset(side),
+            profile: if body.is_profiled { offset(profile) } else { 0 },
+            additions: if body.is_profiled { self.additions.add(leg) } else { NONE },
             marks: self.marks.len() as u32,
             incoming: NONE,
-            next_on_page: on_page.unwrap_or(NONE),
+            next: if is_path {
+                NONE
+            } else {
+                std::mem::replace(self.index.head(target.address), id)
+            },
+            runner: id,
             chunk: chunk as u16,
-            guest_length: trace.map_or(0, |leg| leg.trace.range().count() as u16),
-            body: lowered.entries().last().map_or(0, |entry| entry.1 as u8),
+            guest_length: if is_path { 0 } else { leg.trace.range().count() as u16 },
             version: target.version,
-            status: Status::Live,
+            body: lowered.body() as u8,
+            delays: 0,
         });
         self.size += lowered.hot().len();
         self.marks.extend_from_slice(lowered.marks());
+        if body.has_steps() {
+            self.keep_routines(chunk, start, lowered);
+        }
+        if is_path {
+            let retirements = lowered.retirements.as_slice().into();
+            self.put_in_place(id, Path { sources: sources.into(), retirements });
+        }
+        for &lower::Exit { kind, site, stub } in lowered.exits() {
+            let (exit, places) =
+                (self.exits.len() as ExitId, [site, stub].map(|it| offset(start) + it));
+            self.exits.push(Exit::new(exit, kind, id, chunk as u16, places));
+            if let Some(runner) = kind.target().and_then(|target| self.find(target)) {
+                self.link(exit, runner);
+            }
+        }
+        Some(id)
+    }
+
+    fn keep_routines(&mut self, chunk: usize, start: u64, lowered: &mut lower::Fragment) {
+        self.chunks[chunk].shared.append(&mut lowered.shared);
         self.call_sites.append(&mut lowered.call_sites);
         let in_cache =
             |code: Range<u32>| start + u64::from(code.start)..start + u64::from(code.end);
@@ -189,58 +214,55 @@ impl Contents {
             lowered.inlined.drain(..).map(|(code, site, routine)| (in_cache(code), site, routine)),
         );
         self.environments.extend(lowered.environments.drain(..).map(|it| (it.as_ptr().addr(), it)));
-        self.retirements.extend(lowered.retirement().map(|patch| (id, patch)));
-
-        let displaced = if sources.is_empty() {
-            Vec::new()
-        } else {
-            self.make_way_for(id, sources, lowered.entries())
-        };
-        for &(entry, offset) in lowered.entries() {
-            self.entries.entry(key(target, entry)).or_insert((id, offset));
-        }
-        for &lower::Exit { kind, site, stub } in lowered.exits() {
-            let exit = self.exits.len() as ExitId;
-            self.exits.push(Exit { kind, fragment: id, site, stub, next_incoming: exit });
-            self.link(exit);
-        }
-        displaced.into_iter().for_each(|exit| _ = self.link(exit));
-        true
     }
 
+    #[inline]
     pub fn exit(&self, id: ExitId) -> (ExitKind, u64) {
         let exit = &self.exits[id as usize];
-        (exit.kind, self.fragments[exit.fragment as usize].start + u64::from(exit.site))
+        (exit.kind(), self.address(exit.chunk, exit.site))
     }
 
-    /// Where the trace that `exit` belongs to starts, if it is still in use.
+    /// Where the trace that `exit` belongs to starts, if it still runs for itself.
     pub fn promotable(&self, exit: ExitId) -> Option<Target> {
-        let fragment = &self.fragments[self.exits[exit as usize].fragment as usize];
-        (fragment.status == Status::Live).then(|| fragment.target())
+        let id = self.exits[exit as usize].hot_trace()?;
+        let trace = &self.fragments[id as usize];
+        (trace.runner == id).then(|| trace.target())
     }
 
     /// The size of the hot path that starts at `target`, if there is one.
     pub fn promoted_size(&self, target: Target) -> Option<u32> {
-        let &(id, _) = self.entries.get(&key(target, Entry::Jump))?;
-        self.sources.contains_key(&id).then(|| self.fragments[id as usize].hot_length)
+        self.find(target).filter(|id| self.paths.contains_key(id)).map(|id| self.hot_length(id))
     }
 
     /// The trace that starts at `target`, if a hot path may use it.
     pub fn record(&self, target: Target) -> Option<(FragmentId, Record)> {
-        let &(id, _) = self.entries.get(&key(target, Entry::Jump))?;
-        let id = self.sources.get(&id).map_or(id, |sources| sources[0]);
+        let id = self.trace_at(target)?;
         Some((id, self.record_of(id)?))
     }
 
     pub(super) fn record_of(&self, id: FragmentId) -> Option<Record> {
         let fragment = &self.fragments[id as usize];
-        (fragment.profile != 0).then(|| Record {
+        fragment.is_profiled().then(|| Record {
             target: fragment.target(),
             length: fragment.guest_length,
-            profile: fragment.start + u64::from(fragment.profile),
+            profile: self.address(fragment.chunk, fragment.profile),
             threshold: self.threshold,
-            additions: fragment.additions.clone(),
+            delays: fragment.delays,
+            additions: self.additions.get(fragment.additions),
         })
+    }
+
+    /// Makes a trace far from hot.
+    pub fn cool_down(&mut self, id: FragmentId) {
+        let delays = self.record_of(id).map_or(0, |record| record.delay());
+        let trace = &mut self.fragments[id as usize];
+        trace.delays = trace.delays.saturating_add(delays);
+    }
+
+    /// The code that a trace was made from.
+    pub(super) fn guest_code(&self, id: FragmentId) -> Range<u64> {
+        let fragment = &self.fragments[id as usize];
+        fragment.guest_address..fragment.guest_address + u64::from(fragment.guest_length)
     }
 
     /// The guest address of the site, and the routine, whose inlined code is at `address`.
@@ -250,12 +272,10 @@ impl Contents {
 
     pub fn locate(&self, address: u64, is_fault: bool) -> Option<Located> {
         let chunk = self.chunks.iter().find(|chunk| chunk.range().contains(&address))?;
-        let side = |fragment: &Fragment| {
-            if address < chunk.hot.end { 0 } else { u64::from(fragment.side) }
-        };
+        let offset = (address - chunk.range().start) as u32;
         let after = chunk.fragments.partition_point(|&id| {
             let fragment = &self.fragments[id as usize];
-            fragment.start + side(fragment) <= address
+            (if address < chunk.hot.end { fragment.start } else { fragment.side }) <= offset
         });
         let id = chunk.fragments[after.checked_sub(1)?];
         let fragment = &self.fragments[id as usize];
@@ -264,8 +284,7 @@ impl Contents {
             .get(id as usize + 1)
             .map_or(self.marks.len(), |next| next.marks as usize);
         let marks = &self.marks[fragment.marks as usize..end];
-        let recovery =
-            marks::recover(marks, fragment.target(), (address - fragment.start) as u32, is_fault)?;
+        let recovery = marks::recover(marks, fragment.target(), offset - fragment.start, is_fault)?;
         Some(Located { fragment: id, recovery })
     }
 }

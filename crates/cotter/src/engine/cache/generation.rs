@@ -4,8 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Mutex, MutexGuard};
 
-use cotter_x86::lower::{Entry, ExitKind};
-use rustix::io::Errno;
+use cotter_x86::lower::ExitKind;
 
 use super::contents::Contents;
 use super::{ExitId, FragmentId, Located};
@@ -22,11 +21,11 @@ pub struct Generation {
 }
 
 impl Generation {
-    pub(super) fn new(number: u64, threshold: i32) -> Result<Self, Errno> {
+    pub(super) fn new(number: u64, threshold: i32) -> Self {
         let mut contents = Contents::default();
         contents.threshold = threshold;
-        let lookups = Lookups::new(&contents.jump_targets, &contents.call_targets)?;
-        Ok(Self { number, lookups, version: AtomicU64::new(0), contents: Mutex::new(contents) })
+        let lookups = Lookups::new(&contents.targets);
+        Self { number, lookups, version: AtomicU64::new(0), contents: Mutex::new(contents) }
     }
 
     pub fn contents(&self) -> MutexGuard<'_, Contents> {
@@ -67,15 +66,6 @@ impl Generation {
             stale
         });
         code
-    }
-
-    /// Lets indirect branches to `key` find `way_in` without leaving the cache.
-    pub fn add_target(&self, key: u64, entry: Entry, way_in: u64) {
-        let mut contents = self.contents();
-        match entry {
-            Entry::IndirectCall => contents.call_targets.insert(key, way_in, &self.lookups.calls),
-            _ => contents.jump_targets.insert(key, way_in, &self.lookups.jumps),
-        }
     }
 
     /// What an exit is for, and the cache address of its site.

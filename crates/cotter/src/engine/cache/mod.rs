@@ -4,18 +4,22 @@
 //! every link, which drives the threads out; the last one to let go of a generation frees it.
 
 mod chunk;
+mod claim;
 mod contents;
+mod exit;
 mod generation;
+mod index;
 mod links;
 mod placement;
 mod record;
 mod shelf;
+mod table;
 
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 use cotter_x86::Target;
-use cotter_x86::lower::{Body, Entry, Fragment};
+use cotter_x86::lower::{Body, Fragment};
 
 pub use contents::{Contents, ExitId, FragmentId, Located};
 pub use generation::Generation;
@@ -26,6 +30,7 @@ use super::stats::Stat;
 use crate::message::fatal;
 use chunk::Tier;
 use placement::Placer;
+use table::Table;
 
 /// A cache that is more than half dead is flushed once it has reached this size.
 const WORTH_RECLAIMING: usize = 32 << 20;
@@ -52,33 +57,24 @@ impl Cache {
         }
     }
 
-    pub fn current(&mut self) -> Arc<Generation> {
-        let generation = self.current.get_or_insert_with(|| {
+    pub fn current(&mut self) -> &Arc<Generation> {
+        self.current.get_or_insert_with(|| {
             self.generations += 1;
-            let made = Generation::new(self.generations, self.threshold);
-            Arc::new(made.unwrap_or_else(|error| fatal!("no memory for the code cache: {error}")))
-        });
-        Arc::clone(generation)
-    }
-
-    /// The cache addresses of the code for `target`, and of its way in of kind `entry`.
-    pub fn find(&self, target: Target, entry: Entry) -> (Option<u64>, Option<u64>) {
-        let Some(contents) = self.current.as_ref().map(|it| it.contents()) else {
-            return (None, None);
-        };
-        let code = contents.find(target, Entry::Jump);
-        (code, if entry == Entry::Jump { code } else { contents.find(target, entry) })
+            Arc::new(Generation::new(self.generations, self.threshold))
+        })
     }
 
     pub fn is_current(&self, generation: &Generation) -> bool {
         self.current.as_ref().is_some_and(|current| current.number == generation.number)
     }
 
-    /// Adds a translation of a trace, or an adapter, flushing first if there is no room.
-    pub fn install(&mut self, target: Target, entry: Entry, body: &Body, fragment: &mut Fragment) {
-        while !self.try_install(target, entry, body, &[], fragment) {
-            if self.current().contents().chunks.is_empty() {
-                fatal!("cannot map executable memory for the code cache");
+    /// Adds a translation of a trace, flushing first if there is no room.
+    pub fn install(&mut self, target: Target, body: &Body, fragment: &mut Fragment) -> FragmentId {
+        loop {
+            if let Some(id) = self.try_install(target, body, &[], fragment) {
+                return id;
+            } else if self.current().contents().chunks.is_empty() {
+                fatal!("cannot map memory for the code cache");
             }
             self.flush();
         }
@@ -92,58 +88,43 @@ impl Cache {
         sources: &[FragmentId],
         fragment: &mut Fragment,
     ) {
-        let kinds = [Entry::IndirectCall, Entry::Call, Entry::IndirectJump];
-        let entry = kinds
-            .into_iter()
-            .find(|&entry| self.find(target, entry).1.is_some())
-            .unwrap_or(Entry::Jump);
-        match self.try_install(target, entry, body, sources, fragment) {
-            true => self.current().note_change(),
-            false => self.flush(),
+        match self.try_install(target, body, sources, fragment) {
+            Some(_) => self.current().note_change(),
+            None => self.flush(),
         }
     }
 
     fn try_install(
         &mut self,
         target: Target,
-        entry: Entry,
         body: &Body,
         sources: &[FragmentId],
         fragment: &mut Fragment,
-    ) -> bool {
-        let generation = self.current();
-        let mut contents = generation.contents();
-        let is_for_path = !sources.is_empty()
-            || (body.legs.is_empty() && contents.promoted_size(target).is_some());
-        let tier = if is_for_path { Tier::Second } else { Tier::First };
+    ) -> Option<FragmentId> {
+        self.current();
+        let mut contents = self.current.as_ref()?.contents();
+        if !body.is_profiled && contents.table.is_none() {
+            contents.table = Some(Table::new(self.placer.avoided())?);
+        }
+        let tier = if sources.is_empty() { Tier::First } else { Tier::Second };
         let mut needed = 0;
         loop {
             if let Some(chunk) = self.placer.open_chunk(&contents.chunks, target.address, tier) {
-                fragment.lower(
-                    target,
-                    entry,
-                    body,
-                    &contents.placement(chunk, &generation.lookups),
-                );
-                if contents.add(chunk, target, body, sources, fragment) {
-                    return true;
+                fragment.lower(target, body, &contents.placement(chunk, body.is_profiled));
+                if let Some(id) = contents.add(chunk, target, body, sources, fragment) {
+                    return Some(id);
                 }
                 contents.chunks[chunk].open_for = None;
-                needed = (2 * fragment.hot().len()).max(6 * fragment.side().len()) as u64;
+                needed = (2 * fragment.hot().len()).max(7 * fragment.side().len()) as u64;
             }
             let is_wasteful =
                 contents.size >= WORTH_RECLAIMING && contents.dead_size > contents.size / 2;
             if is_wasteful
                 || !self.placer.add_chunk(&mut contents.chunks, target.address, tier, needed)
             {
-                return false;
+                return None;
             }
         }
-    }
-
-    /// Links an exit of the current generation, whose target has been provided.
-    pub fn link(&mut self, exit: ExitId) {
-        self.current().contents().link(exit);
     }
 
     /// Drops the fragments that were made from any code in `range`. Returns whether there were any.
@@ -168,11 +149,13 @@ impl Cache {
 
     /// Starts to move the cache out of `range`. Returns whether it is out.
     pub fn vacate(&mut self, range: &Range<u64>) -> bool {
-        if !chunk::any_in(range) {
+        if !claim::any_in(range) {
             return true;
         }
         let is_in_range = |generation: &Arc<Generation>| {
-            generation.contents().chunks.iter().any(|chunk| overlap(&chunk.range(), range))
+            let contents = generation.contents();
+            let chunks = contents.chunks.iter().map(|chunk| chunk.range());
+            chunks.chain(contents.table.iter().map(Table::range)).any(|it| overlap(&it, range))
         };
         if self.current.as_ref().is_some_and(is_in_range) {
             self.placer.avoid(range.clone());

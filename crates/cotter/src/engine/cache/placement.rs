@@ -38,6 +38,10 @@ impl Placer {
         self.avoided = range;
     }
 
+    pub fn avoided(&self) -> &Range<u64> {
+        &self.avoided
+    }
+
     /// The index of the chunk that the code at `address` should go in.
     pub fn open_chunk(&self, chunks: &[Chunk], address: u64, tier: Tier) -> Option<usize> {
         let near = chunks

@@ -19,29 +19,44 @@ pub struct Additions {
     code: Option<Box<[u8]>>,
 }
 
-impl Additions {
-    /// `usual` is the last that had only tallies, all alike, which many traces can share.
-    pub fn of(leg: &Leg, usual: &mut Option<Arc<Self>>) -> Option<Arc<Self>> {
+/// Those of all the traces of a generation, by number.
+#[derive(Default)]
+pub struct AllAdditions {
+    list: Vec<Arc<Additions>>,
+    /// The last that had only tallies, all alike, which many traces can share.
+    usual: Option<u32>,
+}
+
+impl AllAdditions {
+    #[inline]
+    pub fn add(&mut self, leg: &Leg) -> u32 {
         let bare = Leg { plan: Plan::empty(), tallies: &[], ..*leg };
         let leg = if engine().tool.sees_hot_traces() { &bare } else { leg };
         let is_plain = leg.plan.is_empty() && !leg.is_volatile;
         match leg.tallies {
-            [] if is_plain => None,
+            [] if is_plain => u32::MAX,
             &[first, ..] if is_plain && leg.tallies.iter().all(|&tally| tally == first) => {
-                usual.take_if(|usual| usual.tallies[0] != first);
-                let alike = || {
-                    Arc::new(Self {
-                        tallies: [first; cotter_x86::MAX_TRACE_INSTRUCTIONS].into(),
-                        ..Self::default()
-                    })
-                };
-                Some(Arc::clone(usual.get_or_insert_with(alike)))
+                let usual = self.usual.filter(|&it| self.list[it as usize].tallies[0] == first);
+                let number = usual.unwrap_or_else(|| {
+                    let tallies = [first; cotter_x86::MAX_TRACE_INSTRUCTIONS].into();
+                    self.push(Additions { tallies, ..Additions::default() })
+                });
+                *self.usual.insert(number)
             }
             tallies => {
                 let code = leg.is_volatile.then(|| leg.trace.bytes(leg.trace.range()).into());
-                Some(Arc::new(Self { plan: leg.plan.clone(), tallies: tallies.into(), code }))
+                self.push(Additions { plan: leg.plan.clone(), tallies: tallies.into(), code })
             }
         }
+    }
+
+    fn push(&mut self, additions: Additions) -> u32 {
+        self.list.push(Arc::new(additions));
+        self.list.len() as u32 - 1
+    }
+
+    pub fn get(&self, number: u32) -> Option<Arc<Additions>> {
+        self.list.get(number as usize).cloned()
     }
 }
 
@@ -51,6 +66,7 @@ pub struct Record {
     pub(super) length: u16,
     pub(super) profile: u64,
     pub(super) threshold: i32,
+    pub(super) delays: u8,
     pub(super) additions: Option<Arc<Additions>>,
 }
 
@@ -85,25 +101,36 @@ impl Record {
             .is_none_or(|original| original == code)
     }
 
-    pub fn profile(&self) -> &Profile {
+    fn profile(&self) -> &Profile {
         // SAFETY: it lies in a chunk of the generation, with room for a whole one after it.
         unsafe { &*(self.profile as *const Profile) }
     }
 
-    /// How often each block has run lately.
-    pub fn counts(&self) -> [f32; 4] {
-        self.profile()
-            .countdowns
-            .each_ref()
-            .map(|left| self.threshold.wrapping_sub(left.load(Relaxed)).max(0) as f32)
+    /// How often the trace has started, and then how often each conditional branch has fallen through.
+    pub fn count(&self, index: usize) -> f32 {
+        let count = self.profile().counts[index].load(Relaxed);
+        let head_start =
+            self.threshold as f32 + f32::from(self.delays) * half_of(self.threshold) as f32;
+        count as f32 + if index == 0 { head_start } else { 0.0 }
     }
 
-    /// Makes it far from hot, and keeps the proportions of its counts.
-    pub fn cool_down(&self) {
-        let counts = self.counts();
-        let scale = (self.threshold as f32 / 8.0 / counts[0].max(1.0)).min(1.0);
-        for (countdown, count) in self.profile().countdowns.iter().zip(counts) {
-            countdown.store(self.threshold - (count * scale) as i32, Relaxed);
-        }
+    /// The commonest target of its indirect branch, and by how many runs that leads the others.
+    pub fn favourite(&self) -> (u64, f32) {
+        let votes = &self.profile().votes;
+        (votes.candidate.load(Relaxed), votes.lead.load(Relaxed) as f32)
     }
+
+    /// Puts off its becoming hot until it has run about half the threshold again. Returns by how
+    /// many of those halves.
+    pub(super) fn delay(&self) -> u8 {
+        let (count, half) = (&self.profile().counts[0], half_of(self.threshold));
+        let delays =
+            (count.load(Relaxed).saturating_add(half).saturating_add(half - 1) / half).max(0);
+        count.fetch_sub(delays.wrapping_mul(half), Relaxed);
+        delays.try_into().unwrap_or(u8::MAX)
+    }
+}
+
+fn half_of(threshold: i32) -> i32 {
+    (threshold / 2).max(2)
 }

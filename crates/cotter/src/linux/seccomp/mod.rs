@@ -89,6 +89,9 @@ impl Seccomp {
     }
 
     pub fn set(&self, policy: Policy) {
+        if policy != Policy::Disabled {
+            super::direct_calls::close();
+        }
         let mut current = self.policy();
         self.is_enabled.store(policy != Policy::Disabled, Release);
         *current = policy;

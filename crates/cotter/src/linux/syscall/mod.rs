@@ -116,6 +116,7 @@ impl Thread {
         if result != given && !is_interrupted {
             self.context[Rax] = result as u64;
         }
+        super::direct_calls::consider(call.number);
         started
     }
 

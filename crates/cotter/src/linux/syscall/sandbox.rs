@@ -106,6 +106,7 @@ impl Thread {
             (PR_SET_SECCOMP, 1) => self.enter_strict_mode(),
             (PR_SET_SECCOMP, 2) => self.add_filter(third, 0),
             (PR_SET_SYSCALL_USER_DISPATCH, mode) => {
+                crate::linux::direct_calls::close();
                 // The kernel checks the arguments, and drops them before they can apply to the engine.
                 let harmless = 0u8;
                 call.with(4, if fifth == 0 && mode == 0 { 0 } else { sys::address_of(&harmless) })
