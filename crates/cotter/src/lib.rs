@@ -35,7 +35,7 @@ pub use api::code::{Access, Block, Instruction, Operand, Trace};
 pub use api::control::{
     AlreadyStopping, BadAddress, HeldThreads, blocking, exit, hold_threads, intercept_signal,
     is_interrupted, read_memory, read_string, read_value, remove_instrumentation,
-    remove_instrumentation_in, stop_threads, thread_id, write_memory,
+    remove_instrumentation_in, stop_inlining, stop_threads, thread_id, write_memory,
 };
 pub use api::counter::Counter;
 pub use api::events::{ContextChange, Delivery, Exec, Fork, Signal, SystemCall};

@@ -5,7 +5,7 @@ use super::prune::{needed_at_end, step_back};
 use crate::{Gpr, GprSet};
 
 /// All but RSP.
-const AVAILABLE: usize = 15;
+pub(super) const AVAILABLE: usize = 15;
 
 #[derive(Clone, Default)]
 pub(crate) struct Colouring {
@@ -64,6 +64,5 @@ pub(super) fn colour(
             Some(colouring.colours.len() as u8 - 1)
         });
     }
-    // One register stays free for working out the arguments.
-    (colouring.colours.len() < AVAILABLE).then_some(colouring)
+    (colouring.colours.len() <= AVAILABLE).then_some(colouring)
 }

@@ -72,10 +72,40 @@ pub(super) fn holds(condition: ConditionCode, flags: u16) -> Option<bool> {
     Some(positive == (condition as u8 - C::o as u8).is_multiple_of(2))
 }
 
+fn is_shift_or_multiplication(raw: &Instruction) -> bool {
+    matches!(raw.mnemonic(), M::Shl | M::Shr | M::Sar | M::Rol | M::Ror | M::Imul)
+}
+
+/// As [`use_immediate`], for those operations on a register of 4 or 8 bytes.
+fn use_count_or_factor(raw: &mut Instruction, value: u64, size: usize) -> Option<()> {
+    use Code::*;
+    let forms = match raw.mnemonic() {
+        M::Shl => [Shl_rm32_imm8, Shl_rm64_imm8],
+        M::Shr => [Shr_rm32_imm8, Shr_rm64_imm8],
+        M::Sar => [Sar_rm32_imm8, Sar_rm64_imm8],
+        M::Rol => [Rol_rm32_imm8, Rol_rm64_imm8],
+        M::Ror => [Ror_rm32_imm8, Ror_rm64_imm8],
+        _ => {
+            let factor = i32::try_from(sign_extended(value, size)).ok()?;
+            let (code, register) =
+                ([Imul_r32_rm32_imm32, Imul_r64_rm64_imm32][size / 8], raw.op0_register());
+            *raw = Instruction::with3(code, register, register, factor).ok()?;
+            return Some(());
+        }
+    };
+    // A count of zero leaves the flags alone, which only the form with CL is taken to do.
+    let count = Some(value as u32 % (8 * size as u32)).filter(|&count| count != 0)?;
+    *raw = Instruction::with2(forms[size / 8], raw.op0_register(), count).ok()?;
+    Some(())
+}
+
 /// Makes `value` the second operand, if the operation has such a form. Those forms also accept
 /// any register, which the short ones for the accumulator do not.
 pub(super) fn use_immediate(raw: &mut Instruction, value: u64, size: usize) -> Option<()> {
     use Code::*;
+    if size >= 4 && raw.op0_kind() == OpKind::Register && is_shift_or_multiplication(raw) {
+        return use_count_or_factor(raw, value, size);
+    }
     let forms = match raw.mnemonic() {
         M::Add => [
             Add_rm8_imm8,

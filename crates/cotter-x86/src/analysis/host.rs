@@ -25,6 +25,8 @@ pub trait Host {
 pub enum Obstacle {
     /// Inlining is switched off.
     Disabled,
+    /// The routine asks for it, with `cld`.
+    Request,
     /// The instruction needs the host's own processor state, or enters the kernel.
     Instruction,
     /// It branches to an address that is not constant.
@@ -43,6 +45,7 @@ impl fmt::Display for Obstacle {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str(match self {
             Self::Disabled => "inlining is off",
+            Self::Request => "the routine stops its inlining there",
             Self::Instruction => "an instruction that needs the host's state",
             Self::UnknownTarget => "a branch to an unknown address",
             Self::Call(_) => "a call of a large function",

@@ -2,7 +2,7 @@
 
 use std::ops::{BitOr, Sub};
 
-use iced_x86::Instruction;
+use iced_x86::{Instruction, Mnemonic as M};
 
 use super::value::Value;
 use super::{Obstacle, Place};
@@ -81,6 +81,15 @@ pub(crate) struct Native {
     pub has_effect: bool,
     /// What its memory operand is, if that is known.
     pub place: Option<Place>,
+}
+
+impl Native {
+    /// Whether it is arithmetic with zero, as a constant argument often leaves.
+    pub fn only_sets_flags(&self) -> bool {
+        matches!(self.raw.mnemonic(), M::Add | M::Sub | M::Or | M::Xor)
+            && self.raw.op0_register().is_gpr64()
+            && self.raw.try_immediate(1).is_ok_and(|value| value == 0)
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -200,6 +200,7 @@ impl Explorer<'_> {
             }
             _ if raw.memory_base() == Register::EIP => return Err(Obstacle::Instruction),
             _ if self.fold_state_base(raw).is_some() => {}
+            _ if self.fold_small_constant(raw).is_some() => {}
             _ => return Ok((self.fold_constant_base(raw), None)),
         }
         Ok((None, None))
@@ -226,6 +227,24 @@ impl Explorer<'_> {
         raw.set_memory_index(if scale == 1 { Register::None } else { other });
         raw.set_memory_displacement64(slot as u64);
         raw.set_memory_displ_size(8);
+        Some(())
+    }
+
+    /// Frees one of an address's two registers, if the displacement can take its constant.
+    pub fn fold_small_constant(&self, raw: &mut Instruction) -> Option<()> {
+        let (base, index, scale) =
+            (raw.memory_base(), raw.memory_index(), raw.memory_index_scale());
+        let (constant, other) = match (self.register(base), self.register(index)) {
+            _ if !base.is_gpr64() || !index.is_gpr64() => return None,
+            (Value::Unknown, Value::Constant(index)) => (index.wrapping_mul(scale.into()), base),
+            (Value::Constant(base), Value::Unknown) if scale == 1 => (base, index),
+            _ => return None,
+        };
+        let sum = i32::try_from(constant.wrapping_add(raw.memory_displacement64()) as i64).ok()?;
+        raw.set_memory_base(other);
+        raw.set_memory_index(Register::None);
+        raw.set_memory_index_scale(1);
+        set_displacement(raw, sum.into());
         Some(())
     }
 

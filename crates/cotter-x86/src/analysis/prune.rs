@@ -91,8 +91,11 @@ pub(super) fn needed_at_end(end: &End, needed: &[Things], wants_result: bool) ->
 
 /// Updates `needed` from after the operation to before it. Returns whether the operation matters.
 pub(super) fn step_back(op: &Op, needed: &mut Things) -> bool {
-    let matters =
-        matches!(op, Op::Native(native) if native.has_effect) || op.writes().overlaps(*needed);
+    let matters = match op {
+        Op::Native(native) if native.only_sets_flags() => native.writes.flags & needed.flags != 0,
+        Op::Native(native) if native.has_effect => true,
+        _ => op.writes().overlaps(*needed),
+    };
     if matters {
         *needed = (*needed - op.writes()) | op.reads();
     }

@@ -21,6 +21,8 @@ pub enum Input {
     Address(Address),
     /// The guest's word at this distance above its stack pointer.
     Stack(i32),
+    /// The AVX-512 mask with this number.
+    Mask(u8),
     /// Where the branch goes, if it is taken.
     Target,
     /// 1 if the instruction is a branch and is taken, else 0.

@@ -3,13 +3,13 @@
 use std::panic::Location;
 use std::sync::Arc;
 
-use super::colour::{Colouring, colour};
+use super::colour::{AVAILABLE, Colouring, colour};
 use super::explore::Graph;
 use super::ir::{Block, Departure, End, Needs, Op};
 use super::value::Value;
 use super::{Obstacle, Update, prune, update};
 use crate::marks::Borrowed;
-use crate::{Gpr, Version};
+use crate::{Gpr, GprSet, Version};
 
 /// Larger code exists once, and each site jumps to it.
 const LARGEST_COPIED: usize = 48;
@@ -115,11 +115,22 @@ impl Snippet {
             colouring,
             blocks,
         };
-        (snippet.size <= LARGEST).then_some(snippet)
+        // Working out the arguments takes a register that the site's own code leaves free.
+        let has_spare = snippet.is_shared() || snippet.colouring.colours.len() < AVAILABLE;
+        (snippet.size <= LARGEST && has_spare).then_some(snippet)
     }
 
     pub(crate) fn is_shared(&self) -> bool {
         self.size > LARGEST_COPIED
+    }
+
+    /// A bit for each colour that a site deals with: those of the arguments and of the result.
+    pub(crate) fn outer_colours(&self) -> u16 {
+        let set_up = self.blocks[0].1.ops.iter().fold(0, |set, op| set | op.writes().variables);
+        let variables = set_up | u32::from(self.has_result) << Gpr::Rax as u8;
+        let colours = self.colouring.of_variable.iter().enumerate();
+        let outer = colours.filter(|it| variables >> it.0 & 1 != 0).filter_map(|it| *it.1);
+        outer.fold(0, |set, colour| set | 1 << colour)
     }
 
     pub(crate) fn always_escapes(&self) -> bool {
@@ -179,6 +190,8 @@ pub struct CallSite {
     pub registers: [Gpr; 15],
     /// What of the guest's is in the slots.
     pub borrowed: Borrowed,
+    /// Those of them that a shared copy would have given back by itself.
+    pub private: GprSet,
     /// The register that the routine's result goes in.
     pub result: Option<Gpr>,
     /// The guest's RIP, or `None` if it is the target in its slot.

@@ -43,6 +43,7 @@ impl Explorer<'_> {
         let register = Gpr::containing(raw.op0_register()).filter(|&it| it != Rsp);
         match (raw.code(), register) {
             _ if matches!(raw.mnemonic(), M::Nop | M::Endbr64) => return Ok(()),
+            (Code::Cld, _) => return Err(Obstacle::Request),
             (Code::Push_r64, Some(register)) => self.store_in_frame(-8, register)?,
             (Code::Pushq_imm8 | Code::Pushq_imm32, _) => {
                 self.step(&plain(Instruction::with2(
@@ -96,6 +97,11 @@ impl Explorer<'_> {
                 _ => {}
             }
         }
+        if let Some(steps) = self.with_constant_last(&raw) {
+            return steps
+                .into_iter()
+                .try_for_each(|raw| self.ordinary(&Decoded { raw, ..*decoded }));
+        }
         let outcome = self.outcome(&raw);
         let target = Gpr::containing(raw.op0_register())
             .filter(|_| !matches!(raw.mnemonic(), M::Cmp | M::Test));
@@ -139,6 +145,23 @@ impl Explorer<'_> {
             self.state.flags = outcome.flags;
         }
         Ok(())
+    }
+
+    /// Turns a commutative operation on a constant round, so that no register need hold that.
+    fn with_constant_last(&self, raw: &Instruction) -> Option<[Instruction; 2]> {
+        let (target, size) = (raw.op0_register(), raw.op0_register().size());
+        let is_commutative = matches!(raw.mnemonic(), M::Add | M::And | M::Or | M::Xor | M::Imul);
+        if !is_commutative || raw.op_count() != 2 || !(target.is_gpr32() || target.is_gpr64()) {
+            return None;
+        }
+        let constant =
+            self.operand(raw, 0).constant().filter(|_| self.operand(raw, 1) == Value::Unknown)?;
+        let (mut load, mut operation) = (*raw, Instruction::default());
+        load.set_code(if size == 8 { Code::Mov_r64_rm64 } else { Code::Mov_r32_rm32 });
+        operation.set_code(raw.code());
+        operation.set_op0_register(target);
+        fold::use_immediate(&mut operation, constant, size)?;
+        Some([load, operation])
     }
 
     fn outcome(&self, raw: &Instruction) -> Outcome {
@@ -238,6 +261,9 @@ impl Explorer<'_> {
             fold::use_immediate(&mut raw, value, size);
         }
         let (mut base, mut place) = (None, None);
+        if raw.mnemonic() == M::Lea {
+            self.fold_small_constant(&mut raw);
+        }
         if raw.op_kinds().any(|kind| kind == OpKind::Memory) && raw.mnemonic() != M::Lea {
             if raw.memory_displ_size() == 8
                 && raw.memory_base() == Register::None

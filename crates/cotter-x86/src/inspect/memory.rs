@@ -43,6 +43,15 @@ impl Address {
         self.form.segment == Segment::Flat && !self.form.narrow && self.displaced.is_none()
     }
 
+    /// The address that is `distance` above this, if an instruction could name that.
+    pub fn plus(mut self, distance: i32) -> Option<Self> {
+        match &mut self.form.relative {
+            Some(address) => *address = address.wrapping_add_signed(distance.into()),
+            None => self.form.displacement = self.form.displacement.checked_add(distance)?,
+        }
+        (distance == 0 || self.is_plain()).then_some(self)
+    }
+
     /// How far above this `other` lies, if that is the same whatever the registers hold.
     pub fn distance_to(&self, other: &Self) -> Option<i64> {
         let (from, to) = (self.form, other.form);

@@ -98,6 +98,21 @@ impl Instruction {
         }
     }
 
+    /// The AVX-512 mask and the size of an element, if each bit of that mask alone decides whether
+    /// one element of the operand is touched.
+    pub fn element_mask(&self, operand: &MemoryOperand) -> Option<(u8, usize)> {
+        let raw = &self.raw;
+        let is_direct = operand.kind == MemoryKind::Masked
+            && raw.has_op_mask()
+            && !is_packing(raw.mnemonic())
+            && masks_memory(raw);
+        is_direct.then(|| (raw.op_mask().number() as u8, self.element_size(operand)))
+    }
+
+    fn element_size(&self, operand: &MemoryOperand) -> usize {
+        self.raw.memory_size().element_size().min(operand.size)
+    }
+
     /// A bit for each element of `size` bytes, from an AVX-512 mask or the signs in `register`.
     fn active_elements(&self, register: Register, size: usize, machine: &dyn Machine) -> u64 {
         if self.raw.has_op_mask() {
@@ -122,27 +137,12 @@ impl Instruction {
         use M::*;
         let raw = &self.raw;
         let is_bytewise = matches!(raw.mnemonic(), Maskmovq | Maskmovdqu | Vmaskmovdqu);
-        let size = if is_bytewise { 1 } else { raw.memory_size().element_size().min(operand.size) };
+        let size = if is_bytewise { 1 } else { self.element_size(operand) };
         let count = operand.size / size;
         let mut active =
             self.active_elements(raw.op_register(if is_bytewise { 2 } else { 1 }), size, machine);
-        let is_packing = matches!(
-            raw.mnemonic(),
-            Vcompressps
-                | Vcompresspd
-                | Vpcompressb
-                | Vpcompressw
-                | Vpcompressd
-                | Vpcompressq
-                | Vexpandps
-                | Vexpandpd
-                | Vpexpandb
-                | Vpexpandw
-                | Vpexpandd
-                | Vpexpandq
-        );
         let first = |count: u32| u64::MAX.checked_shr(64 - count).unwrap_or(0);
-        if is_packing {
+        if is_packing(raw.mnemonic()) {
             active = first((active & first(count as u32)).count_ones());
         } else if raw.has_op_mask() && !masks_memory(raw) {
             // Shuffles and their kin read the whole operand, whatever the mask.
@@ -212,4 +212,23 @@ fn masks_memory(raw: &iced_x86::Instruction) -> bool {
     let name = format!("{:?}", raw.mnemonic());
     let is_lanewise = name == "Vmovsh" || LANEWISE.split(' ').any(|start| name.starts_with(start));
     raw.op0_kind() == iced_x86::OpKind::Memory || (is_lanewise && !raw.is_broadcast())
+}
+
+fn is_packing(mnemonic: M) -> bool {
+    use M::*;
+    matches!(
+        mnemonic,
+        Vcompressps
+            | Vcompresspd
+            | Vpcompressb
+            | Vpcompressw
+            | Vpcompressd
+            | Vpcompressq
+            | Vexpandps
+            | Vexpandpd
+            | Vpexpandb
+            | Vpexpandw
+            | Vpexpandd
+            | Vpexpandq
+    )
 }

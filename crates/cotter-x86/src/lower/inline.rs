@@ -6,7 +6,7 @@ use std::sync::Arc;
 use iced_x86::{OpKind, Register};
 
 use super::Lowering;
-use super::borrow::PREFERRED;
+use super::borrow::{Loans, PREFERRED, spill_slot};
 use super::exit::Stub;
 use super::steps::Moment;
 use crate::Gpr::{self, Rax};
@@ -19,7 +19,9 @@ use crate::slots::Slots;
 struct Instance<'a> {
     snippet: &'a Snippet,
     registers: [Gpr; 15],
+    /// Those that the site borrows, and those that a shared copy saves and restores by itself.
     used: GprSet,
+    private: GprSet,
     inputs: &'a [Input],
 }
 
@@ -71,14 +73,12 @@ impl Lowering<'_> {
             snippet.has_result.then(|| instance.of(Rax as u8).expect("the result has a colour"));
         self.swap_vectors(snippet, true);
         let start = self.out.asm.offset();
-        snippet.blocks[0].1.ops.iter().for_each(|op| self.operation(op, &instance));
-        instance.used.iter().for_each(|register| self.spill(register));
-
         let mut site = (!snippet.escapes.is_empty()).then(|| {
             Box::new(CallSite {
                 snippet: Arc::clone(&call.snippet),
                 registers: instance.registers,
-                borrowed: self.loans.borrowed(),
+                borrowed: Default::default(),
+                private: instance.private,
                 result,
                 rip: moment.rip,
                 version: self.node().version(),
@@ -88,10 +88,20 @@ impl Lowering<'_> {
             })
         });
         let site_address = site.as_deref().map(|site| std::ptr::from_ref(site) as u64);
-        if snippet.is_shared() {
-            self.jump_to_shared(&call.snippet, &instance, site_address);
-        } else {
-            self.blocks(&instance, site_address, holds);
+        let continuation = snippet.is_shared().then(|| self.note_site(&instance, site_address));
+        snippet.blocks[0].1.ops.iter().for_each(|op| self.operation(op, &instance));
+        instance.used.iter().for_each(|register| self.spill(register));
+        instance.private.iter().for_each(|register| self.reload(register));
+        if let Some(site) = &mut site {
+            site.borrowed = self.loans.borrowed();
+            site.borrowed.registers = site.borrowed.registers | instance.private;
+        }
+        match continuation {
+            Some(field) => {
+                self.jump_to_shared(&call.snippet, &instance);
+                self.out.asm.aim_here(field);
+            }
+            None => self.blocks(&instance, site_address, holds),
         }
         if !snippet.always_escapes() {
             let code = start..self.out.asm.offset();
@@ -125,19 +135,24 @@ impl Lowering<'_> {
     }
 
     fn assign_registers<'a>(&mut self, call: &'a Invocation) -> Instance<'a> {
-        let colours = &call.snippet.colouring.colours;
-        let mut used: GprSet = colours.iter().flatten().copied().collect();
-        let mut registers = [Rax; 15];
-        for (register, fixed) in registers.iter_mut().zip(colours) {
-            *register = fixed.unwrap_or_else(|| match call.snippet.is_shared() {
-                true => {
-                    PREFERRED.into_iter().find(|&it| !used.contains(it)).expect("there are enough")
-                }
-                false => self.cheapest(used),
-            });
-            used = used.with(*register);
+        let (snippet, colours) = (&*call.snippet, &call.snippet.colouring.colours);
+        let outer = if snippet.is_shared() { snippet.outer_colours() } else { u16::MAX };
+        let mut all: GprSet = colours.iter().flatten().copied().collect();
+        let (mut registers, mut used) = ([Rax; 15], GprSet::EMPTY);
+        for is_outer in [true, false] {
+            for colour in (0..colours.len()).filter(|it| (outer >> it & 1 != 0) == is_outer) {
+                registers[colour] = colours[colour].unwrap_or_else(|| match snippet.is_shared() {
+                    true => PREFERRED
+                        .into_iter()
+                        .find(|&it| !all.contains(it))
+                        .expect("there are enough"),
+                    false => self.cheapest(all),
+                });
+                all = all.with(registers[colour]);
+                used = if is_outer { used.with(registers[colour]) } else { used };
+            }
         }
-        Instance { snippet: &call.snippet, registers, used, inputs: &call.inputs }
+        Instance { snippet, registers, used, private: all - used, inputs: &call.inputs }
     }
 
     fn swap_vectors(&mut self, snippet: &Snippet, is_start: bool) {
@@ -158,30 +173,35 @@ impl Lowering<'_> {
         }
     }
 
-    /// The first site to need a large snippet gets the copy.
-    fn jump_to_shared(&mut self, snippet: &Arc<Snippet>, instance: &Instance, site: Option<u64>) {
-        let continuation = Mem::gs(offset_of!(Slots, continuation));
-        let register = self.borrow(instance.used);
-        self.out.asm.lea(Width::Qword, register, Mem::relative(self.out.asm.here()));
-        let loaded = self.out.asm.offset() - 4;
-        self.out.asm.store(continuation, register);
-        site.inspect(|&site| self.out.asm.store_u64(offset_of!(Slots, call_site), site));
-        self.reload(register);
-        match self
-            .place
-            .shared
-            .iter()
-            .chain(&self.out.shared)
-            .find(|it| Arc::ptr_eq(&it.0, snippet))
-        {
-            Some(&(_, copy)) => self.out.asm.jump(copy),
-            None => {
-                self.out.shared.push((Arc::clone(snippet), self.out.asm.here()));
-                self.blocks(instance, None, &mut Vec::new());
-                self.out.asm.jump_through(continuation);
-            }
+    /// Tells a shared copy which site it runs for. Returns the distance to aim at where it goes on.
+    fn note_site(&mut self, instance: &Instance, site: Option<u64>) -> u32 {
+        let register = instance.used.iter().next().unwrap_or(Rax);
+        self.spill(register);
+        let asm = &mut self.out.asm;
+        asm.lea(Width::Qword, register, Mem::relative(asm.here()));
+        let field = asm.offset() - 4;
+        asm.store(Mem::gs(offset_of!(Slots, continuation)), register);
+        if let Some(site) = site {
+            asm.mov_constant(register, site);
+            asm.store(Mem::gs(offset_of!(Slots, call_site)), register);
         }
-        self.out.asm.aim_here(loaded);
+        field
+    }
+
+    /// The first site to need a large snippet gets the copy.
+    fn jump_to_shared(&mut self, snippet: &Arc<Snippet>, instance: &Instance) {
+        let mut copies = self.place.shared.iter().chain(&self.out.shared);
+        if let Some(&(_, copy)) = copies.find(|it| Arc::ptr_eq(&it.0, snippet)) {
+            return self.out.asm.jump(copy);
+        }
+        self.out.shared.push((Arc::clone(snippet), self.out.asm.here()));
+        instance.private.iter().for_each(|it| self.out.asm.store(spill_slot(it), it));
+        let outside =
+            std::mem::replace(&mut self.loans, Loans::of(instance.used | instance.private));
+        self.blocks(instance, None, &mut Vec::new());
+        instance.private.iter().for_each(|register| self.reload(register));
+        self.loans = outside;
+        self.out.asm.jump_through(Mem::gs(offset_of!(Slots, continuation)));
     }
 
     /// All but the first block. With no `site`, an escape finds its site in the slot.

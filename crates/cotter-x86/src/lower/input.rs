@@ -2,6 +2,8 @@
 
 use std::mem::offset_of;
 
+use iced_x86::Code;
+
 use super::Lowering;
 use super::borrow::spill_slot;
 use crate::Gpr::{self, Rax, Rcx, Rsp};
@@ -57,6 +59,11 @@ impl Lowering<'_> {
                 asm.lea(Width::Qword, to, Mem::at(to, offset as i32));
             }
             Input::Stack(offset) => asm.load(Width::Qword, to, Mem::at(Rsp, offset)),
+            Input::Mask(number) => {
+                let mask = iced_x86::Register::K0 + u32::from(number);
+                let read = iced_x86::Instruction::with2(Code::VEX_Kmovq_r64_kr, to.to_iced(), mask);
+                self.out.encode(&read.expect("the operands suit the code"))
+            }
             Input::Target => asm.load(Width::Qword, to, slot(offset_of!(Slots, target))),
             Input::Taken | Input::Executing | Input::FirstIteration => {
                 asm.load(Width::Byte, to, slot(offset_of!(Slots, condition)))

@@ -398,6 +398,22 @@ impl<T: Tool> Operand<'_, T> {
                     routine(state, Access { address, size })
                 });
         }
+        if let Some((mask, size)) = self.instruction.element_mask(self)
+            && is_x86_feature_detected!("avx512bw")
+        {
+            let elements = u64::MAX >> (64 - self.size() / size);
+            let arguments = (arg::State, self.address(), arg::Mask(mask), elements, size);
+            return site.call(arguments, move |(state, start, mask, elements, size)| {
+                let mut left = mask & elements;
+                while left != 0 {
+                    let first = left.trailing_zeros() as usize;
+                    let length = (left >> first).trailing_ones() as usize;
+                    left &= left.wrapping_add(1 << first);
+                    let address = start.wrapping_add((first * size) as u64);
+                    routine(state, Access { address, size: length * size });
+                }
+            });
+        }
         site.call((arg::State, self.elements()), move |(state, elements)| {
             let runs =
                 elements.chunk_by(|a, b| kind == MemoryKind::Masked && a.is_active == b.is_active);

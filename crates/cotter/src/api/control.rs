@@ -101,6 +101,14 @@ pub fn thread_id() -> Option<usize> {
     Some(unsafe { read_slot(offset_of!(Slots, thread_id)) } as usize).filter(|&id| id != usize::MAX)
 }
 
+/// Marks a routine's slow path. Whenever that is reached, the routine goes on in a full call, so the
+/// path adds no code to each site and borrows no registers there.
+#[inline(always)]
+pub fn stop_inlining() {
+    std::hint::cold_path();
+    crate::x86::tool_call::mark_escape();
+}
+
 /// Drops all translations, so that [`Tool::trace`](crate::Tool::trace) is asked again. A thread
 /// first finishes the trace that it is in. What a [`Listing`](crate::Listing) inserted stays.
 pub fn remove_instrumentation() {

@@ -5,6 +5,7 @@ use std::mem::MaybeUninit;
 use cotter_x86::Gpr::Rsp;
 use cotter_x86::Version;
 use cotter_x86::analysis::{CallSite, Escape, Held};
+use cotter_x86::marks::Borrowed;
 use cotter_x86::slots::{FRAME_WORDS, pack_flags};
 
 use super::execute::{Ending, Outcome, Run};
@@ -58,6 +59,7 @@ impl Thread {
             slots.flags.set(pack_flags(this.context.flags));
             run.stepping |= run.guest_traps;
         }
+        this.take_back(Borrowed { registers: site.private, flags: false });
         if let Some(register) = site.result {
             this.context[register] = result;
         }

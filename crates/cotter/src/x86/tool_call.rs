@@ -130,3 +130,10 @@ pub fn verdict(holds: bool) -> u64 {
     }
     result
 }
+
+/// An instruction that the analysis compiler escapes at.
+#[inline(always)]
+pub fn mark_escape() {
+    // SAFETY: the direction flag is clear already.
+    unsafe { asm!("cld", options(nostack, preserves_flags)) };
+}

@@ -22,12 +22,29 @@ pub fn add(suite: &mut Suite) {
     if is_x86_feature_detected!("avx2") {
         suite.case("elements", || AtLoad(elements), "+28 4, +12 4, +4 4, +0 4, +8 8");
     }
+    if is_x86_feature_detected!("avx512bw") {
+        suite.case("masks", || AtLoad(masks), "+0 2, +6 4, +62 2, +0 64, +4 4");
+    }
 }
 
 fn elements(image: &Image) {
+    note_accesses(image, 3);
+}
+
+fn masks(image: &Image) {
+    note_accesses(image, 2);
+}
+
+/// Of the instructions from `first` to the return.
+fn note_accesses(image: &Image, first: usize) {
     let partial = listing::<AtLoad>(image, "partial");
     partial.entry().call((arg::State, Rdi), |(start, rdi)| *start = rdi);
-    for operand in partial.instructions().skip(3).take(2).flat_map(|it| it.memory()) {
+    for operand in partial
+        .instructions()
+        .skip(first)
+        .take_while(|it| !it.is_return())
+        .flat_map(|it| it.memory())
+    {
         operand.each_access(|start, access| note!("+{} {}", access.address - *start, access.size));
     }
 }

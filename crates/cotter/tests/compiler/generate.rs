@@ -59,7 +59,7 @@ impl Writer {
         };
         let between = self.pick(&["", "", "lea rdx, [rdx + rax + 3]", "not rax", "xchg rax, rcx"]);
         let comparison = format!("{comparison}; {between}");
-        let line = match self.random.u8(..if depth == 0 { 20 } else { 24 }) {
+        let line = match self.random.u8(..if depth == 0 { 20 } else { 25 }) {
             0..=2 => format!("{operation} {x}, {y}"),
             3 | 4 => format!("{operation} {x}, {number}"),
             5 => format!("{operation} {x}, {word}"),
@@ -80,6 +80,22 @@ impl Writer {
             }
             19 => self.pick(&self.extras.clone()).into(),
             20 => return self.around(format!("push {a}"), format!("pop {b}"), depth),
+            21 => {
+                let operation = self.pick(&["add", "and", "xor", "imul", "sub"]);
+                let (target, source) = self.pick(&[(a, b), (a32, b32), (a, word.as_str())]);
+                let constant = self.pick(&[0, 1, -3, 64, number.into(), i32::MAX]);
+                match self.random.u8(..4) {
+                    0 => format!("mov {a}, {constant}; {operation} {target}, {source}"),
+                    1 => format!("mov {b}, {constant}; {operation} {target}, {source}"),
+                    2 => {
+                        format!("mov rcx, {constant}; cmp {a}, {b}; {shift} {target}, cl; setb al")
+                    }
+                    _ => format!(
+                        "mov {a}, {constant}; lea {b}, [{} + {number}]",
+                        self.pick(&[&format!("{a} + {b}"), &format!("{b} + 4 * {a}")])
+                    ),
+                }
+            }
             _ => {
                 let label = format!(".L{}", self.lines.len());
                 let branch = format!("{comparison}; j{condition} {label}");

@@ -190,6 +190,10 @@ pub struct SystemCallArgument(pub usize);
 #[derive(Clone, Copy)]
 pub struct Elements(pub(super) Decoded, pub(super) MemoryOperand);
 
+/// The AVX-512 mask with this number, on a processor that has all 64 bits of it.
+#[derive(Clone, Copy)]
+pub(super) struct Mask(pub u8);
+
 /// `first_on_stack` is where the seventh lies.
 fn function_argument(index: usize, first_on_stack: usize) -> Input {
     match index.checked_sub(ARGUMENT_REGISTERS.len()) {
@@ -206,6 +210,7 @@ plain! {
     Gpr => u64: |register| Input::Register(register), |word| word;
     ToolRegister => u64: |register| Input::Slot(register.offset()), |word| word;
     ThreadId => usize: |_| Input::Slot(offset_of!(Slots, thread_id)), |word| word as usize;
+    Mask => u64: |Mask(number)| Input::Mask(number), |word| word;
     Taken => bool: |_| Input::Taken, |word| word != 0;
     Target => u64: |_| Input::Target, |word| word;
     Executing => bool: |_| Input::Executing, |word| word != 0;
