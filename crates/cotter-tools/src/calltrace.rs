@@ -1,4 +1,7 @@
 //! `cotter calltrace`.
+//!
+//! Cached code only logs each transfer that may change the function, and the tool replays the log
+//! in batches. No event needs its target, since that is the function of the next event.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -6,14 +9,16 @@ use std::sync::Mutex;
 
 use cotter::image::demangle;
 use cotter::{
-    ContextChange, Delivery, Exec, Exit, Fork, Options, Registers, Report, Signal, StoppedThread,
-    SystemCall, Thread, Tool, Trace,
+    ContextChange, Delivery, Exec, Exit, Fork, Gpr, Options, Registers, Report, Signal,
+    StoppedThread, SystemCall, Thread, Tool, ToolRegister, Trace, arg,
 };
 use cotter_profile::{pcprofile, printable};
 use rustc_hash::FxHashMap;
 
+use crate::batch::Batch;
 use crate::destination::Destination;
-use crate::flow::{Arrival, Flow, Follower, Known, Log, Observer, Stack, Symbols};
+use crate::flow::{Arrival, Departure, Flow, Kind, Observer, Stack, Symbols, whereabouts};
+use crate::numbering::Numbering;
 use crate::process::{lock, pack, unpack};
 use crate::scope::{Matched, ScopeOptions};
 use crate::stream::{Saved, Stream};
@@ -47,11 +52,27 @@ pub struct CallTraceOptions {
     scope: ScopeOptions,
 }
 
+/// What is known of an event beforehand.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Site {
+    /// With none, the event only says where the thread is.
+    kind: Option<Kind>,
+    function: u32,
+    is_watched: bool,
+    return_address: Option<u64>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Event {
+    site: u32,
+    /// The stack pointer after the transfer.
+    sp: u64,
+    clock: u64,
+}
+
 #[derive(Default)]
 struct Tables {
-    /// The return address of each site, which a jump lacks.
-    sites: Vec<Option<u64>>,
-    site_numbers: FxHashMap<Option<u64>, u32>,
+    sites: Numbering<Site>,
     /// Each function's name, ready for the format.
     names: FxHashMap<u32, String>,
 }
@@ -66,7 +87,7 @@ struct Progress {
 /// Writes each call and each return.
 pub struct CallTrace {
     format: Format,
-    flow: Flow,
+    flow: Flow<1>,
     stream: Stream<Progress>,
     tables: Mutex<Tables>,
 }
@@ -74,7 +95,9 @@ pub struct CallTrace {
 /// What the tool keeps for a thread.
 #[derive(Default)]
 pub struct State {
-    log: Log<1>,
+    log: Batch<Event, 1024>,
+    /// The latest event, until the next shows where it led.
+    latest: Option<Event>,
     stack: Stack<Token>,
     writer: Writer,
 }
@@ -146,15 +169,15 @@ impl Observer for Printer<'_> {
     type Token = Token;
 
     fn enter(&mut self, caller: Option<Token>, arrival: Arrival) -> Token {
-        let function = arrival.function();
-        let own = arrival.site().and_then(|site| self.tables.sites[site as usize]);
+        let function = arrival.function;
+        let own = arrival.site.and_then(|site| self.tables.sites[site as usize].return_address);
         let return_address = own.or(caller.map(|it| it.return_address)).unwrap_or(0);
-        let is_shown = arrival.is_watched() && !self.symbols.stubs.contains(&function);
+        let is_shown = arrival.is_watched && !self.symbols.stubs.contains(&function);
         let token = Token { function, return_address, is_shown };
         if is_shown {
             self.print(token, true).expect("a vector takes any bytes");
             self.writer.depth += 1;
-            self.writer.progress.calls += u64::from(arrival.is_call());
+            self.writer.progress.calls += u64::from(arrival.is_call);
         }
         token
     }
@@ -213,35 +236,52 @@ impl CallTrace {
         let writer = &mut thread.state().writer;
         *writer = Writer { pid: std::process::id(), tid, ..Writer::default() };
     }
-}
 
-impl Follower<1> for CallTrace {
-    fn flow(&self) -> &Flow {
-        &self.flow
+    /// An event that no instruction makes. `read` gives the thread's registers.
+    fn event(
+        &self,
+        kind: Option<Kind>,
+        address: u64,
+        sp: u64,
+        read: impl Fn(ToolRegister) -> u64,
+    ) -> Event {
+        let known = self.flow.function_at(address);
+        let is_watched = self.flow.scope.is_watching(&read) && known.is_covered;
+        let site =
+            Site { kind, function: known.function, is_watched, return_address: Some(address) };
+        Event { site: lock(&self.tables).sites.number(site), sp, clock: read(self.flow.clocks[0]) }
     }
 
     #[inline(always)]
-    fn log(state: &mut State) -> &mut Log<1> {
-        &mut state.log
+    fn log(&self, state: &mut State, event: Event) {
+        if state.log.push(event) {
+            cotter::stop_inlining();
+            self.replay(state);
+        }
     }
 
-    fn drain(&self, State { log, stack, writer }: &mut State) {
+    fn catch_up(&self, state: &mut State, here: Event) {
+        self.log(state, here);
+        self.replay(state);
+    }
+
+    #[inline(never)]
+    fn replay(&self, State { log, latest, stack, writer }: &mut State) {
         self.print(writer, |printer| {
-            for event in log.take() {
-                stack.settle(event.tag, printer);
-                stack.start_transfer(event.tag, event.word);
-                printer.writer.progress.clock = event.values[0];
+            for &event in log.take() {
+                let Site { function, is_watched, .. } = printer.tables.sites[event.site as usize];
+                let before = latest.replace(event);
+                let arrival =
+                    Arrival { site: before.map(|it| it.site), function, is_call: true, is_watched };
+                match before.map(|it| (printer.tables.sites[it.site as usize].kind, it.sp)) {
+                    None => stack.start(arrival, printer),
+                    Some((Some(kind), sp)) => stack.transfer(kind, sp, arrival, printer),
+                    Some((None, _)) => {}
+                }
+                printer.writer.progress.clock = event.clock;
             }
         });
         self.write_out(writer, false);
-    }
-
-    fn site(&self, _: &Known, _: u64, return_address: Option<u64>) -> u32 {
-        let Tables { sites, site_numbers, .. } = &mut *lock(&self.tables);
-        *site_numbers.entry(return_address).or_insert_with(|| {
-            sites.push(return_address);
-            sites.len() as u32 - 1
-        })
     }
 }
 
@@ -249,6 +289,7 @@ impl Tool for CallTrace {
     type State = State;
     const SPANS_EXEC: bool = true;
     const PRINTS: bool = false;
+    const SEES_HOT_TRACES: bool = true;
 
     fn program_start(&self) {
         self.stream.start();
@@ -259,8 +300,19 @@ impl Tool for CallTrace {
         let functions = lock(&self.flow.symbols).of_trace(trace, &self.flow.scope);
         for (instruction, known) in trace.instructions().zip(&functions) {
             let is_watching = is_watching && known.is_covered;
-            self.tick(instruction, 0, [is_watching.into()]);
-            self.follow(instruction, known, is_watching);
+            self.flow.tick(instruction, [is_watching.into()]);
+            for Departure { site, kind, .. } in self.flow.departures(instruction, known) {
+                let number = lock(&self.tables).sites.number(Site {
+                    kind: Some(kind),
+                    function: known.function,
+                    is_watched: is_watching,
+                    return_address: (kind == Kind::Call).then(|| instruction.end()),
+                });
+                let [clock] = self.flow.clocks;
+                site.call((arg::State, number, Gpr::Rsp), move |(state, site, sp)| {
+                    self.log(state, Event { site, sp, clock: clock.get() })
+                });
+            }
         }
     }
 
@@ -268,37 +320,40 @@ impl Tool for CallTrace {
     fn thread_start(&self, thread: &mut Thread<Self>) {
         Self::name_thread(thread);
         let (state, clock) = (thread.state(), self.stream.with(|open| open.notes.clock));
-        state.log.advance(0, 0, clock);
+        self.flow.clocks[0].set(clock);
         state.writer.progress.clock = clock;
     }
 
     /// The call may block, and a reader should not have to wait for what led up to it.
     fn system_call_entry(&self, thread: &mut Thread<Self>, _: &mut SystemCall) {
-        self.catch_up(thread);
+        let here = self.event(None, whereabouts(thread), 0, ToolRegister::get);
+        self.catch_up(thread.state(), here);
         self.write_out(&mut thread.state().writer, self.stream.destination.is_stream());
     }
 
     fn signal(&self, thread: &mut Thread<Self>, signal: &Signal) -> Delivery {
-        self.untick_if_aborted(thread, signal);
+        self.flow.untick_if_aborted(thread.rip(), signal);
         Delivery::Deliver
     }
 
     fn context_changed(&self, thread: &mut Thread<Self>, from: &Registers, change: ContextChange) {
-        self.follow_signal(thread, from, change);
+        for it in self.flow.diversions(from, thread, change) {
+            self.log(thread.state(), self.event(Some(it.kind), it.from, it.sp, ToolRegister::get));
+        }
     }
 
     fn fork(&self, thread: &mut Thread<Self>, stage: Fork) {
         if stage == Fork::InChild {
             self.stream.start_in_child();
             Self::name_thread(thread);
-            let State { log, stack, writer } = thread.state();
-            writer.progress.clock = log.clock(0);
+            let State { stack, writer, .. } = thread.state();
+            writer.progress.clock = self.flow.clocks[0].get();
             self.print(writer, |printer| stack.enter_again(true, printer));
         }
     }
 
     fn thread_end(&self, thread: &mut StoppedThread, mut state: State, _: Exit) {
-        self.catch_up_at_end(thread, &mut state);
+        self.catch_up(&mut state, self.event(None, whereabouts(thread), 0, |it| thread.get(it)));
         self.print(&mut state.writer, |printer| _ = state.stack.unwind(0, printer));
         self.write_out(&mut state.writer, true);
     }

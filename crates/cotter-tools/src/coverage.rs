@@ -1,20 +1,20 @@
 //! `cotter coverage`.
 //!
-//! Each block sets a flag when it starts, and counts before its last instruction. One that has
-//! started and never ended was cut short by a signal. One that runs often is translated again with
-//! neither, so hot code runs as if there were no tool.
+//! Each block sets a flag when it starts, and another before its last instruction. One that has
+//! started and never ended was cut short by a signal. Once it has ended it gets no more calls, so
+//! hot code runs as if there were no tool.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use cotter::{
-    Delivery, Exec, Exit, Image, ImageRole, Options, Report, Signal, StoppedThread, Thread, Tool,
-    Trace,
+    Delivery, Exec, Exit, Image, ImageRole, Options, Report, Signal, Site, StoppedThread, Thread,
+    Tool, Trace,
 };
 use cotter_profile::coverage;
 use rustc_hash::FxHashMap;
@@ -24,8 +24,7 @@ use crate::flow::aborts_instruction;
 use crate::process::{lock, pack, unpack};
 use crate::scope::{ImageOptions, Matched, Scope, ScopeOptions};
 
-/// About as many runs of a block's calls as take the time of translating it again.
-const OFTEN: u32 = 128;
+const FLAGS_AT_A_TIME: usize = 1024;
 const SYSTEM_FOLDERS: [&str; 4] = ["/lib", "/lib64", "/usr/lib", "/usr/lib64"];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -52,39 +51,17 @@ pub struct CoverageOptions {
     images: ImageOptions,
 }
 
+#[derive(Default)]
 struct Flags {
-    address: u64,
     has_started: AtomicBool,
-    /// Threads may lose each other's counts, but it never returns to zero.
-    ends: AtomicU32,
-}
-
-impl Flags {
-    fn has_ended(&self) -> bool {
-        self.ends.load(Relaxed) > 0
-    }
-
-    #[inline(always)]
-    fn end(&self) {
-        let ends = self.ends.load(Relaxed) + 1;
-        self.ends.store(ends, Relaxed);
-        if ends >= OFTEN {
-            // The indirect call keeps the analysis compiler from following this path.
-            std::hint::black_box(Self::retire as fn(&Self))(self);
-        }
-    }
-
-    #[cold]
-    fn retire(&self) {
-        self.ends.store(1, Relaxed);
-        cotter::remove_instrumentation_in(self.address..self.address + 1);
-    }
+    has_ended: AtomicBool,
 }
 
 /// The blocks of a loaded image that have been translated, by their starts and ends.
 struct Blocks {
     image: Image,
     flags: FxHashMap<(u64, u64), &'static Flags>,
+    unused: &'static [Flags],
     /// Where signals have come, and whether the instruction there had begun.
     interruptions: BTreeSet<(u64, bool)>,
 }
@@ -127,9 +104,13 @@ impl Coverage {
         }
     }
 
-    fn add(&self, Blocks { image, flags, interruptions }: &Blocks, to: &mut coverage::Coverage) {
+    fn add(
+        &self,
+        Blocks { image, flags, interruptions, .. }: &Blocks,
+        to: &mut coverage::Coverage,
+    ) {
         let blocks = flags.iter().filter_map(|(&(start, end), flags)| match flags {
-            _ if flags.has_ended() => Some(start..end),
+            _ if flags.has_ended.load(Relaxed) => Some(start..end),
             _ if flags.has_started.load(Relaxed) => {
                 let (address, has_begun) =
                     interruptions.range((start, true)..(end, false)).last()?;
@@ -159,6 +140,7 @@ impl Tool for Coverage {
     type State = ();
     const SPANS_EXEC: bool = true;
     const PRINTS: bool = false;
+    const SEES_HOT_TRACES: bool = true;
 
     fn program_start(&self) {
         self.destination.plan();
@@ -171,6 +153,7 @@ impl Tool for Coverage {
             let blocks = Blocks {
                 image: image.clone(),
                 flags: FxHashMap::default(),
+                unused: &[],
                 interruptions: BTreeSet::new(),
             };
             lock(&self.progress).loaded.insert(image.id(), blocks);
@@ -184,20 +167,27 @@ impl Tool for Coverage {
 
     fn trace(&self, trace: &Trace<Self>) {
         let loaded = &mut lock(&self.progress).loaded;
-        let Some(Blocks { flags, .. }) = Blocks::around(loaded, trace.address()) else { return };
+        let Some(Blocks { flags, unused, .. }) = Blocks::around(loaded, trace.address()) else {
+            return;
+        };
+        let mut new = || {
+            if unused.is_empty() {
+                *unused = Box::leak((0..FLAGS_AT_A_TIME).map(|_| Flags::default()).collect());
+            }
+            unused.split_off_first().expect("there are more")
+        };
+        let set_at = |site: Site<Self>, flag: &'static AtomicBool| {
+            if !flag.load(Relaxed) {
+                site.call(flag, |flag| flag.store(true, Relaxed));
+            }
+        };
         for block in trace.blocks() {
-            let Range { start: address, end } = block.range();
-            let new = || {
-                &*Box::leak(Box::new(Flags { address, has_started: false.into(), ends: 0.into() }))
-            };
-            let flags = *flags.entry((address, end)).or_insert_with(new);
-            if flags.has_ended() {
-                continue;
-            }
+            let Range { start, end } = block.range();
+            let flags = *flags.entry((start, end)).or_insert_with(&mut new);
             if block.instructions().len() > 1 {
-                block.before().call((), move |()| flags.has_started.store(true, Relaxed));
+                set_at(block.before(), &flags.has_started);
             }
-            block.last().before().call((), move |()| flags.end());
+            set_at(block.last().before(), &flags.has_ended);
         }
     }
 

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod batch;
 mod calltrace;
 mod counting;
 mod coverage;
@@ -9,6 +10,7 @@ mod destination;
 mod flow;
 mod icount;
 mod memtrace;
+mod numbering;
 mod opcodemix;
 mod process;
 mod profiler;

@@ -15,7 +15,9 @@ use cotter::{
 use cotter_profile::memtrace::{self, Record, Step, Use, add_to_set};
 use rustc_hash::FxHashMap;
 
+use crate::batch::Batch;
 use crate::destination::Destination;
+use crate::numbering::Numbering;
 use crate::process::{lock, pack, unpack};
 use crate::scope::{Matched, Scope, ScopeOptions};
 use crate::stream::{Open, Saved, Stream};
@@ -41,12 +43,6 @@ pub struct MemTraceOptions {
     scope: ScopeOptions,
 }
 
-#[derive(Default)]
-struct Steps {
-    all: Vec<Step>,
-    numbers: FxHashMap<Step, u32>,
-}
-
 /// What a process's file has so far.
 #[derive(Default)]
 struct Written {
@@ -58,20 +54,11 @@ struct Written {
 struct Output {
     level: i32,
     stream: Stream<Written>,
-    steps: Mutex<Steps>,
+    steps: Mutex<Numbering<Step>>,
 }
 
 /// A thread's records that are not yet in the file.
-pub struct Chunk {
-    length: usize,
-    records: [Record; CHUNK_RECORDS],
-}
-
-impl Default for Chunk {
-    fn default() -> Self {
-        Self { length: 0, records: [Record::default(); CHUNK_RECORDS] }
-    }
-}
+type Chunk = Batch<Record, CHUNK_RECORDS>;
 
 /// Records each instruction and each access to memory.
 pub struct MemTrace {
@@ -88,20 +75,10 @@ fn image_chunk(image: &Image) -> io::Result<Vec<u8>> {
 impl Output {
     #[inline(always)]
     fn push(&self, chunk: &mut Chunk, record: Record) {
-        let index = chunk.length % CHUNK_RECORDS;
-        chunk.records[index] = record;
-        chunk.length = index + 1;
-        if index + 1 == CHUNK_RECORDS {
-            self.overflow(chunk);
+        if chunk.push(record) {
+            cotter::stop_inlining();
+            self.write(cotter::thread_id().expect("routines run on the program's threads"), chunk);
         }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn overflow(&self, chunk: &mut Chunk) {
-        // The indirect call keeps the analysis compiler from following this path at each site.
-        let write: fn(&Self, usize, &mut Chunk) = std::hint::black_box(Self::write);
-        write(self, cotter::thread_id().expect("routines run on the program's threads"), chunk);
     }
 
     /// Starts the program in the file, with the images so far, unless that has been done.
@@ -113,17 +90,18 @@ impl Output {
         *open.notes.steps.get_or_insert(0)
     }
 
+    #[inline(never)]
     fn write(&self, thread: usize, chunk: &mut Chunk) {
-        let records = &chunk.records[..std::mem::take(&mut chunk.length)];
+        let records = chunk.take();
         if records.is_empty() || !self.stream.with(|open| open.is_wanted()) {
             return;
         }
         let chunk = memtrace::records_chunk(thread as u32, records, self.level);
         self.stream.with(|open| {
             let (known, steps) = (Self::introduce(open), lock(&self.steps));
-            if known < steps.all.len() {
-                open.write(memtrace::steps_chunk(&steps.all[known..]));
-                open.notes.steps = Some(steps.all.len());
+            if known < steps.len() {
+                open.write(memtrace::steps_chunk(&steps[known..]));
+                open.notes.steps = Some(steps.len());
             }
             drop(steps);
             open.write(chunk);
@@ -191,13 +169,7 @@ impl MemTrace {
     }
 
     fn step(&self, instructions: &mut Vec<memtrace::Instruction>, access: Option<Use>) -> u32 {
-        let Steps { all, numbers } = &mut *lock(&self.output.steps);
-        *numbers
-            .entry(Step { instructions: std::mem::take(instructions), access })
-            .or_insert_with_key(|step| {
-                all.push(step.clone());
-                all.len() as u32 - 1
-            })
+        lock(&self.output.steps).number(Step { instructions: std::mem::take(instructions), access })
     }
 
     /// `waiting` has the instructions that no record stands for yet.
@@ -209,8 +181,11 @@ impl MemTrace {
     ) {
         let flush = |waiting: &mut Vec<_>| {
             if !waiting.is_empty() {
-                let record = Record { step: self.step(waiting, None), ..Record::default() };
-                instruction.before().call(arg::State, move |chunk| self.output.push(chunk, record));
+                instruction
+                    .before()
+                    .call((arg::State, self.step(waiting, None)), |(chunk, step)| {
+                        self.output.push(chunk, Record { step, ..Record::default() })
+                    });
             }
         };
         waiting.push(describe(&instruction));
@@ -240,6 +215,7 @@ impl Tool for MemTrace {
     type State = Chunk;
     const SPANS_EXEC: bool = true;
     const PRINTS: bool = false;
+    const SEES_HOT_TRACES: bool = true;
 
     fn program_start(&self) {
         self.output.stream.start();
@@ -289,7 +265,7 @@ impl Tool for MemTrace {
 
     fn fork(&self, thread: &mut Thread<Self>, stage: Fork) {
         if stage == Fork::InChild {
-            thread.state().length = 0;
+            thread.state().take();
             self.output.stream.start_in_child();
         }
     }

@@ -11,6 +11,7 @@ use cotter::image::demangle_without_parameters;
 use cotter::{ContextChange, Gpr, Image, Instruction, Registers, Tool, ToolRegister, Trace};
 use serde::{Deserialize, Serialize};
 
+use crate::flow::claim_register;
 use crate::process::lock;
 
 /// The bit of a version that says that the tool is watching.
@@ -108,16 +109,15 @@ pub struct Scope {
 
 impl Scope {
     pub fn new(options: ScopeOptions) -> Self {
-        let claim = || ToolRegister::claim().expect("a built-in tool needs few registers");
         let start = options.skip.unwrap_or(0);
         let gate = Gate {
             needs_entry: !options.inside.is_empty(),
             start,
             end: options.take.map_or(u64::MAX, |take| start.saturating_add(take)),
-            entry: claim(),
-            signal_stack: [claim(), claim()],
-            position: claim(),
-            version: claim(),
+            entry: claim_register(),
+            signal_stack: [claim_register(), claim_register()],
+            position: claim_register(),
+            version: claim_register(),
         };
         let gate = Some(gate).filter(|gate| gate.needs_entry || gate.has_window());
         Self { options, gate, matched: Mutex::default() }
@@ -127,6 +127,11 @@ impl Scope {
         let found: Vec<_> = names.iter().filter(|name| matches(name)).collect();
         lock(&self.matched).0.extend(found.iter().copied().cloned());
         !found.is_empty()
+    }
+
+    /// Whether the watching starts and stops as a thread runs.
+    pub fn has_gate(&self) -> bool {
+        self.gate.is_some()
     }
 
     pub fn names_images(&self) -> bool {

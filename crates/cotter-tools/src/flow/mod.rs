@@ -1,31 +1,19 @@
-//! Following each thread from function to function.
-//!
-//! Cached code only appends to the thread's [`Log`]: an event for each transfer that may change the
-//! function, with the stack pointer and the thread's clocks. The tool replays the log in batches on
-//! a [`Stack`]. No event needs its target, since that is the function of the next event.
+//! Following each thread from function to function: finding the transfers, and keeping time.
 
 mod stack;
 mod symbols;
 
 use std::sync::Mutex;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU64, compiler_fence};
 
-use cotter::{
-    ContextChange, Gpr, Instruction, Registers, Signal, Site, StoppedThread, Thread, Tool,
-    ToolRegister, arg,
-};
+use cotter::{ContextChange, Gpr, Instruction, Registers, Signal, Site, Tool, ToolRegister, arg};
+use rustc_hash::FxHashMap;
 
-pub use stack::{Arrival, Observer, Stack};
+pub use stack::{Arrival, Frame, Observer, Stack};
 pub use symbols::{Known, Symbols};
 
 use crate::process::lock;
 use crate::scope::{Scope, ScopeOptions};
 
-const CAPACITY: usize = 1024;
-/// The spare room keeps the fields of an event out of one set of the host's cache.
-const ROOM: usize = CAPACITY + 24;
-const LANES: usize = 4;
 const SYSCALL: [u8; 2] = [0x0f, 0x05];
 const SIGTRAP: i32 = 5;
 const SIGBUS: i32 = 7;
@@ -33,124 +21,50 @@ const SIGSEGV: i32 = 11;
 const SIGSYS: i32 = 31;
 const LONGEST_INSTRUCTION: u64 = 15;
 
-/// The kinds of event. For a transfer, the word is the stack pointer after it.
-pub mod kind {
-    /// Nothing happens, but the event says where the thread is.
-    pub const STAY: u8 = 0;
-    pub const CALL: u8 = 1;
-    pub const RETURN: u8 = 2;
+/// A way to leave a function.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Kind {
+    Call,
+    Return,
     /// A direct jump to the start of another function.
-    pub const TAIL_CALL: u8 = 3;
+    TailCall,
     /// A direct jump to its middle.
-    pub const JUMP: u8 = 4;
-    pub const INDIRECT_JUMP: u8 = 5;
+    Jump,
+    IndirectJump,
     /// A jump out of a stub, which passes its call on.
-    pub const FORWARD: u8 = 6;
-    pub const SIGNAL: u8 = 7;
-    pub const SIGNAL_RETURN: u8 = 8;
-    /// Kinds from here on are the tool's own.
-    pub const OWN: u8 = 9;
+    Forward,
+    Signal,
+    SignalReturn,
 }
 
-/// What is known of an event when its code is translated.
-#[derive(Clone, Copy, Default)]
-pub struct Tag(pub u64);
-
-impl Tag {
-    /// What `site` stands for is up to the tool. Memory runs out long before 2<sup>27</sup> functions.
-    #[inline(always)]
-    pub fn new(kind: u8, is_watched: bool, function: u32, site: u32) -> Self {
-        Self(
-            u64::from(site) << 32
-                | u64::from(function << 5 | u32::from(is_watched) << 4)
-                | u64::from(kind),
-        )
-    }
-
-    #[inline(always)]
-    pub fn kind(self) -> u8 {
-        self.0 as u8 & 15
-    }
-
-    #[inline(always)]
-    pub fn is_watched(self) -> bool {
-        self.0 & 16 != 0
-    }
-
-    #[inline(always)]
-    pub fn function(self) -> u32 {
-        self.0 as u32 >> 5
-    }
-
-    #[inline(always)]
-    pub fn site(self) -> u32 {
-        (self.0 >> 32) as u32
-    }
+/// An edge on which an instruction may leave its function.
+pub struct Departure<'a, T> {
+    /// For an [indirect jump](Kind::IndirectJump), this has a condition.
+    pub site: Site<'a, T>,
+    pub kind: Kind,
+    pub direct_target: Option<u64>,
 }
 
-#[derive(Clone, Copy)]
-pub struct Event<const N: usize> {
-    pub tag: Tag,
-    pub word: u64,
-    /// For a transfer, the clocks.
-    pub values: [u64; N],
+/// A transfer that no instruction makes.
+pub struct Diversion {
+    pub kind: Kind,
+    pub from: u64,
+    pub to: u64,
+    /// The stack pointer after it.
+    pub sp: u64,
 }
 
-/// The first of the `N` clocks counts instructions. An array for each field of the events lets
-/// one register index them all.
-pub struct Log<const N: usize> {
-    /// A clock is the sum of its lanes. They are atomic only so that they are not read as a vector,
-    /// which would stall on the stores to its parts.
-    clocks: [[AtomicU64; LANES]; N],
-    length: usize,
-    tags: [Tag; ROOM],
-    words: [u64; ROOM],
-    values: [[u64; ROOM]; N],
-}
-
-impl<const N: usize> Default for Log<N> {
-    fn default() -> Self {
-        Self {
-            clocks: std::array::from_fn(|_| Default::default()),
-            length: 0,
-            tags: [Tag::default(); ROOM],
-            words: [0; ROOM],
-            values: [[0; ROOM]; N],
-        }
-    }
-}
-
-impl<const N: usize> Log<N> {
-    #[inline(always)]
-    pub fn clock(&self, clock: usize) -> u64 {
-        self.clocks[clock].iter().fold(0, |sum, lane| sum.wrapping_add(lane.load(Relaxed)))
-    }
-
-    #[inline(always)]
-    pub fn advance(&mut self, clock: usize, lane: usize, amount: u64) {
-        let lane = self.clocks[clock][lane % LANES].get_mut();
-        *lane = lane.wrapping_add(amount);
-    }
-
-    #[inline(always)]
-    pub fn take(&mut self) -> impl Iterator<Item = Event<N>> {
-        (0..std::mem::take(&mut self.length).min(CAPACITY)).map(|index| {
-            let mut values = [0; N];
-            (0..N).for_each(|value| values[value] = self.values[value][index]);
-            Event { tag: self.tags[index], word: self.words[index], values }
-        })
-    }
-}
-
-pub struct Flow {
+/// Each thread has `N` clocks, of which the first counts instructions.
+pub struct Flow<const N: usize> {
     pub scope: Scope,
     pub symbols: Mutex<Symbols>,
+    pub clocks: [ToolRegister; N],
+    /// The ticks that are made before an instruction that may fault.
+    early_ticks: Mutex<FxHashMap<u64, [u16; N]>>,
 }
 
-impl Flow {
-    pub fn new(options: ScopeOptions) -> Self {
-        Self { scope: Scope::new(options), symbols: Mutex::default() }
-    }
+pub fn claim_register() -> ToolRegister {
+    ToolRegister::claim().expect("a built-in tool needs few registers")
 }
 
 /// Whether the instruction's own work raised the signal, before it had finished.
@@ -164,184 +78,121 @@ pub fn aborts_instruction(signal: &Signal, rip: u64) -> bool {
 
 /// An address in the function that a thread is in. A system call may be a function's last
 /// instruction.
-fn whereabouts(registers: &Registers) -> u64 {
+pub fn whereabouts(registers: &Registers) -> u64 {
     let before = registers.rip().wrapping_sub(2);
     if cotter::read_value(before) == Ok(SYSCALL) { before } else { registers.rip() }
 }
 
-/// The lane for the first of a trace's ticks.
-pub fn first_lane(address: u64) -> usize {
-    (address ^ address >> 3 ^ address >> 6) as usize % LANES
-}
-
-/// A tool that follows its threads.
-pub trait Follower<const N: usize>: Tool {
-    fn flow(&self) -> &Flow;
-
-    fn log(state: &mut Self::State) -> &mut Log<N>;
-
-    /// Replays and empties the log.
-    fn drain(&self, state: &mut Self::State);
-
-    /// The number for a transfer from `address`, which comes back to `return_address` if it is a call.
-    fn site(&self, known: &Known, address: u64, return_address: Option<u64>) -> u32;
-
-    #[cold]
-    #[inline(never)]
-    fn overflow(&self, state: &mut Self::State) {
-        // The indirect call keeps the analysis compiler from following this path.
-        std::hint::black_box(Self::drain as fn(&Self, &mut Self::State))(self, state);
-    }
-
-    /// `fill` stores the event's values, given its position. The fences keep each value from being
-    /// loaded before the last has been stored, so that cached code borrows few registers.
-    #[inline(always)]
-    fn push(
-        &self,
-        state: &mut Self::State,
-        tag: &Tag,
-        word: u64,
-        fill: impl FnOnce(&mut Log<N>, usize),
-    ) {
-        let log = Self::log(state);
-        let index = log.length % CAPACITY;
-        log.words[index] = word;
-        compiler_fence(SeqCst);
-        log.tags[index] = *tag;
-        compiler_fence(SeqCst);
-        fill(log, index);
-        log.length = index + 1;
-        if index + 1 == CAPACITY {
-            self.overflow(state);
+impl<const N: usize> Flow<N> {
+    pub fn new(options: ScopeOptions) -> Self {
+        Self {
+            scope: Scope::new(options),
+            symbols: Mutex::default(),
+            clocks: std::array::from_fn(|_| claim_register()),
+            early_ticks: Mutex::default(),
         }
     }
 
-    #[inline(always)]
-    fn push_value(&self, state: &mut Self::State, tag: &Tag, word: u64, value: u64) {
-        self.push(state, tag, word, |log, index| log.values[0][index] = value);
+    pub fn function_at(&self, address: u64) -> Known {
+        lock(&self.symbols).at(address, &self.scope)
     }
 
-    #[inline(always)]
-    fn push_transfer(&self, state: &mut Self::State, tag: &Tag, sp: u64) {
-        self.push(state, tag, sp, |log, index| {
-            for clock in 0..N {
-                log.values[clock][index] = log.clock(clock);
-                compiler_fence(SeqCst);
-            }
-        });
-    }
-
-    /// Advances the clocks each time that the instruction runs without a fault. Neighbouring ticks
-    /// of one lane are merged, and those of different lanes do not wait for each other.
-    fn tick(&self, instruction: Instruction<Self>, lane: usize, ticks: [u64; N]) {
+    /// Advances the clocks each time that the instruction runs without a fault.
+    pub fn tick<T: Tool>(&self, instruction: Instruction<T>, ticks: [u16; N]) {
         let is_early = !instruction.falls_through() && !instruction.has_taken_edge();
         if is_early {
-            lock(&self.flow().symbols).early_ticks.insert(instruction.address(), ticks.into());
+            lock(&self.early_ticks).insert(instruction.address(), ticks);
         }
-        for (clock, amount) in ticks.into_iter().enumerate().filter(|it| it.1 > 0) {
+        for (clock, amount) in self.clocks.into_iter().zip(ticks).filter(|it| it.1 > 0) {
             let site = match instruction {
                 it if is_early || it.is_conditional_jump() => it.before(),
                 it if it.falls_through() => it.after(),
                 it => it.taken(),
             };
-            let lane = lane % LANES;
-            site.call(arg::State, move |state| Self::log(state).advance(clock, lane, amount));
+            site.add(clock, amount);
         }
     }
 
-    /// Takes back the ticks that were made before an instruction, if it faults.
-    fn untick_if_aborted(&self, thread: &mut Thread<Self>, signal: &Signal) {
-        let (rip, Flow { scope, symbols }) = (thread.rip(), self.flow());
-        if aborts_instruction(signal, rip) && scope.is_watching(ToolRegister::get) {
-            for (clock, amount) in
-                lock(symbols).early_ticks.get(&rip).into_iter().flatten().enumerate()
-            {
-                Self::log(thread.state()).advance(clock, 0, amount.wrapping_neg());
+    /// Takes back the ticks that the calling thread made before an instruction, if that faults.
+    pub fn untick_if_aborted(&self, rip: u64, signal: &Signal) {
+        if aborts_instruction(signal, rip)
+            && self.scope.is_watching(ToolRegister::get)
+            && let Some(&ticks) = lock(&self.early_ticks).get(&rip)
+        {
+            for (clock, amount) in self.clocks.into_iter().zip(ticks) {
+                clock.set(clock.get().wrapping_sub(amount.into()));
             }
         }
     }
 
-    /// Logs the instruction if it may leave its function.
-    fn follow(&'static self, instruction: Instruction<Self>, known: &Known, is_watching: bool) {
-        let (address, end) = (instruction.address(), instruction.end());
-        let insert = |site: Site<Self>, kind| {
-            let number = self.site(known, address, instruction.is_call().then_some(end));
-            let tag = Tag::new(kind, is_watching, known.function, number);
-            site.call((arg::State, Gpr::Rsp), move |(state, sp)| {
-                self.push_transfer(state, &tag, sp)
-            });
-        };
+    /// The edges on which the instruction may leave its function.
+    pub fn departures<'a, T: Tool>(
+        &self,
+        instruction: Instruction<'a, T>,
+        known: &Known,
+    ) -> impl Iterator<Item = Departure<'a, T>> + use<'a, T, N> {
+        let end = instruction.end();
         let direct = |target| {
             let other = (!known.range.contains(&target))
-                .then(|| lock(&self.flow().symbols).at(target, &self.flow().scope))
+                .then(|| self.function_at(target))
                 .filter(|other| other.function != known.function)?;
             Some(match other.range.start == target {
-                _ if known.is_stub => kind::FORWARD,
-                true => kind::TAIL_CALL,
-                false => kind::JUMP,
+                _ if known.is_stub => Kind::Forward,
+                true => Kind::TailCall,
+                false => Kind::Jump,
             })
         };
-        if let Some(kind) = instruction.falls_through().then(|| direct(end)).flatten() {
-            insert(instruction.after(), kind);
-        }
-        if !instruction.has_taken_edge() {
-            return;
-        }
-        let taken = instruction.taken();
-        match instruction.direct_target() {
+        let onward = instruction.falls_through().then(|| direct(end)).flatten();
+        let onward = onward.map(|kind| Departure {
+            site: instruction.after(),
+            kind,
+            direct_target: Some(end),
+        });
+        let direct_target = instruction.direct_target();
+        let taken = match direct_target {
+            _ if !instruction.has_taken_edge() => None,
             // This only finds out its own address.
-            Some(target) if target == end && known.range.contains(&end) => {}
-            _ if instruction.is_call() => insert(taken, kind::CALL),
-            _ if instruction.is_return() => insert(taken, kind::RETURN),
-            Some(target) => {
-                direct(target).into_iter().for_each(|kind| insert(instruction.taken(), kind))
-            }
-            None if known.forwards_with(instruction.bytes()) => insert(taken, kind::FORWARD),
-            None => {
+            Some(target) if target == end && known.range.contains(&end) => None,
+            _ if instruction.is_call() => Some(Kind::Call),
+            _ if instruction.is_return() => Some(Kind::Return),
+            Some(target) => direct(target),
+            None if known.forwards_with(instruction.bytes()) => Some(Kind::Forward),
+            None => Some(Kind::IndirectJump),
+        };
+        let taken = taken.map(|kind| {
+            let mut site = instruction.taken();
+            if kind == Kind::IndirectJump {
                 let (start, size) = (known.range.start, known.range.end - known.range.start);
-                let leaves = move |target: u64| target.wrapping_sub(start) >= size;
-                insert(taken.when(arg::Target, leaves), kind::INDIRECT_JUMP);
+                let leaves =
+                    |(target, start, size): (u64, _, _)| target.wrapping_sub(start) >= size;
+                site = site.when((arg::Target, start, size), leaves);
             }
-        }
-    }
-
-    /// Logs an event that no instruction makes.
-    fn push_at(&self, state: &mut Self::State, kind: u8, address: u64, sp: u64, is_watching: bool) {
-        let known = lock(&self.flow().symbols).at(address, &self.flow().scope);
-        let site = self.site(&known, address, Some(address));
-        let tag = Tag::new(kind, is_watching && known.is_covered, known.function, site);
-        self.push_transfer(state, &tag, sp);
+            Departure { site, kind, direct_target }
+        });
+        onward.into_iter().chain(taken)
     }
 
     /// A handler appears as called by the code that it returns to, as in a debugger's backtrace.
-    fn follow_signal(&self, thread: &mut Thread<Self>, from: &Registers, change: ContextChange) {
-        let scope = &self.flow().scope;
-        scope.context_changed(thread, change);
-        let (sp, is_watching) = (thread[Gpr::Rsp], scope.is_watching(ToolRegister::get));
-        let mut push =
-            |kind, address, sp| self.push_at(thread.state(), kind, address, sp, is_watching);
+    pub fn diversions(
+        &self,
+        from: &Registers,
+        now: &Registers,
+        change: ContextChange,
+    ) -> Vec<Diversion> {
+        self.scope.context_changed(now, change);
+        let (from, sp) = (whereabouts(from), now[Gpr::Rsp]);
         match change {
             ContextChange::Signal(_) => {
-                push(kind::SIGNAL, whereabouts(from), sp + 8);
-                push(kind::CALL, cotter::read_value(sp).unwrap_or(0), sp);
+                let restorer = cotter::read_value(sp).unwrap_or(0);
+                vec![
+                    Diversion { kind: Kind::Signal, from, to: restorer, sp: sp + 8 },
+                    Diversion { kind: Kind::Call, from: restorer, to: now.rip(), sp },
+                ]
             }
-            ContextChange::SignalReturn => push(kind::SIGNAL_RETURN, whereabouts(from), sp),
-            ContextChange::FatalSignal(_) => {}
+            ContextChange::SignalReturn => {
+                vec![Diversion { kind: Kind::SignalReturn, from, to: whereabouts(now), sp }]
+            }
+            ContextChange::FatalSignal(_) => Vec::new(),
         }
-    }
-
-    /// Brings the replay up to the present.
-    fn catch_up(&self, thread: &mut Thread<Self>) {
-        let (address, is_watching) =
-            (whereabouts(thread), self.flow().scope.is_watching(ToolRegister::get));
-        self.push_at(thread.state(), kind::STAY, address, 0, is_watching);
-        self.drain(thread.state());
-    }
-
-    /// The same, for a thread that has ended.
-    fn catch_up_at_end(&self, thread: &StoppedThread, state: &mut Self::State) {
-        let is_watching = self.flow().scope.is_watching(|register| thread.get(register));
-        self.push_at(state, kind::STAY, whereabouts(thread), 0, is_watching);
-        self.drain(state);
     }
 }

@@ -25,6 +25,11 @@ pub struct Known {
 }
 
 impl Known {
+    /// Whether `address` is in its image, and so stays in one function for as long as this is loaded.
+    pub fn is_beside(&self, address: u64) -> bool {
+        self.image.as_ref().is_some_and(|it| it.range().contains(&address))
+    }
+
     /// Whether the indirect jump with these bytes passes a call on.
     pub fn forwards_with(&self, jump: &[u8]) -> bool {
         let is_loader = self.image.as_ref().is_some_and(|it| it.role() == ImageRole::Loader);
@@ -40,8 +45,6 @@ pub struct Symbols {
     pub stubs: FxHashSet<u32>,
     /// Where each function was last seen to start.
     pub starts: FxHashMap<u32, u64>,
-    /// The ticks that are made before an instruction that may fault.
-    pub early_ticks: FxHashMap<u64, Vec<u64>>,
     /// By an image's id: its number, and whether it is covered.
     images: FxHashMap<usize, (u32, bool)>,
     functions: FxHashMap<(usize, u64), u32>,
@@ -85,6 +88,11 @@ impl Symbols {
             self.stubs.extend(is_stub.then_some(known.function));
         }
         known
+    }
+
+    pub fn is_covered(&self, function: u32) -> bool {
+        let image = self.tables.profile().functions[function as usize].image;
+        self.images.values().any(|&it| it == (image, true))
     }
 
     /// The function of each of a trace's instructions.

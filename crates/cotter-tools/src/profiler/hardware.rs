@@ -1,7 +1,12 @@
 //! Models of a cache and of a branch predictor.
 
 use std::fmt;
+use std::hint::select_unpredictable;
 use std::str::FromStr;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::compiler_fence;
+
+use super::shortcuts::GAP;
 
 const MOST_LINES: u64 = 1 << 27;
 const SLOTS: usize = 1 << 12;
@@ -11,7 +16,7 @@ const SLOTS: usize = 1 << 12;
 pub struct Shape {
     sets: u64,
     ways: u64,
-    pub line_bits: u32,
+    pub line_bits: u64,
 }
 
 impl FromStr for Shape {
@@ -38,7 +43,7 @@ impl FromStr for Shape {
         } else if size / line > MOST_LINES {
             Err("a cache can have at most 134,217,728 lines")
         } else {
-            Ok(Self { sets, ways, line_bits: line.ilog2() })
+            Ok(Self { sets, ways, line_bits: line.ilog2().into() })
         }
     }
 }
@@ -48,6 +53,11 @@ impl Shape {
     pub fn first_level(text: &str) -> Result<Self, &'static str> {
         let fits = |it: &Self| it.sets * it.ways <= SLOTS as u64;
         Some(text.parse()?).filter(fits).ok_or("a first-level cache can have at most 4,096 lines")
+    }
+
+    /// Whether neighbouring lines are in different sets, so that the order of their uses is lost.
+    pub fn separates_neighbours(self) -> bool {
+        self.sets > 1
     }
 
     /// The first and the last line of an access.
@@ -98,64 +108,98 @@ impl Cache {
     }
 }
 
-/// The same model, in a form for cached code: a hit searches nothing and reorders nothing, but
-/// follows a hint and stores the time.
+/// The same model, in a form for cached code: a hit searches nothing and reorders nothing.
+///
+/// A line that is in the cache has an entry with the time of its latest use. That is at its home,
+/// which its low bits give, unless a later line has moved it to the spare entry of its way.
 pub struct FirstLevel {
-    /// By the low bits of a line, the slot that such a line was last found in.
-    hints: [u16; SLOTS],
-    /// The first address of each slot's line.
-    lines: [u64; SLOTS],
-    times: [u64; SLOTS],
+    /// The first address of each entry's line. The homes come first, and then the spare entries.
+    starts: [u64; 2 * SLOTS + GAP],
+    /// 1 for an entry that has never been used, and more otherwise.
+    times: [u64; 2 * SLOTS],
+    /// For each way of each set, its entry.
+    entries: [u16; SLOTS],
+    /// For each home that is in use, its way.
+    owners: [u16; SLOTS],
 }
+
+/// No access comes near this address.
+const VACANT: u64 = 1 << 63;
 
 impl Default for FirstLevel {
     fn default() -> Self {
-        Self { hints: [0; SLOTS], lines: [0; SLOTS], times: [0; SLOTS] }
+        let entries = std::array::from_fn(|way| (SLOTS + way) as u16);
+        Self { starts: [VACANT; _], times: [1; _], entries, owners: [0; _] }
     }
 }
 
 impl FirstLevel {
-    /// Plays an access if it is a plain hit. If not, [`Self::misses`] must.
+    /// The entry of an access that is within one line, if that is at home. [`Self::touch`] then
+    /// plays it. Otherwise [`Self::misses`] must.
     #[inline(always)]
-    pub fn hits_at_once(
-        &mut self,
-        line_bits: u32,
-        address: u64,
-        size: u64,
-        time: impl FnOnce() -> u64,
-    ) -> bool {
-        let slot = usize::from(self.hints[(address >> line_bits) as usize % SLOTS]) % SLOTS;
-        let is_hit = address.wrapping_sub(self.lines[slot]) <= (1 << line_bits) - size;
-        if is_hit {
-            self.times[slot] = time();
-        }
-        is_hit
+    pub fn find(&self, line_bits: u64, address: u64, size: u64) -> Option<usize> {
+        let home = (address >> line_bits) as usize % SLOTS;
+        (address.wrapping_sub(self.starts[home]) <= (1 << line_bits) - size).then_some(home)
+    }
+
+    /// The same for the line that has `address`.
+    #[inline(always)]
+    pub fn find_line(&self, line_bits: u64, address: u64) -> Option<usize> {
+        let home = (address >> line_bits) as usize % SLOTS;
+        (self.starts[home] == address >> line_bits << line_bits).then_some(home)
+    }
+
+    #[inline(always)]
+    pub fn touch(&mut self, home: usize, time: u64) {
+        self.times[home] = time;
     }
 
     /// Plays an access that is no larger than a line, at this time and the next.
     #[inline(always)]
-    pub fn misses(&mut self, shape: &Shape, address: u64, size: u64, time: u64) -> bool {
-        let (first, last) = shape.lines(address, size);
-        let (mut line, mut is_miss) = (first, false);
+    pub fn misses(&mut self, shape: &Shape, address: u64, size: u64, mut time: u64) -> bool {
+        let ((mut line, last), mut is_miss) = (shape.lines(address, size), false);
         loop {
-            let start = line << shape.line_bits;
-            let mut slot = ((line & (shape.sets - 1)) * shape.ways) as usize;
-            let (end, mut oldest) = (slot + shape.ways as usize, slot);
-            while slot != end && self.lines[slot % SLOTS] != start {
-                let is_older = self.times[slot % SLOTS] < self.times[oldest % SLOTS];
-                oldest = std::hint::select_unpredictable(is_older, slot, oldest);
-                slot += 1;
+            if self.starts[line as usize % SLOTS] != line << shape.line_bits {
+                is_miss |= self.bring_home(shape, line);
             }
-            is_miss |= slot == end;
-            let slot = if slot == end { oldest } else { slot } % SLOTS;
-            self.lines[slot] = start;
-            self.times[slot] = time + u64::from(line != first);
-            self.hints[line as usize % SLOTS] = slot as u16;
+            self.touch(line as usize % SLOTS, time);
             if line == last {
                 return is_miss;
             }
-            line = last;
+            (line, time) = (last, time + 1);
         }
+    }
+
+    #[inline(always)]
+    fn entry(&self, way: usize) -> usize {
+        usize::from(self.entries[way % SLOTS]) % (2 * SLOTS)
+    }
+
+    /// Puts a line at its home. Returns whether it had no way.
+    #[inline(always)]
+    fn bring_home(&mut self, shape: &Shape, line: u64) -> bool {
+        let (start, home) = (line << shape.line_bits, line as usize % SLOTS);
+        let first = ((line & (shape.sets - 1)) * shape.ways) as usize;
+        // Its own way, if it has one, passes for the oldest.
+        let (mut way, mut oldest, mut next) = (first, u64::MAX, first);
+        while next != first + shape.ways as usize {
+            let entry = self.entry(next);
+            let time = select_unpredictable(self.starts[entry] == start, 0, self.times[entry]);
+            (way, oldest) = select_unpredictable(time < oldest, (next, time), (way, oldest));
+            // This keeps the loop small, so that cached code borrows few registers for it.
+            compiler_fence(SeqCst);
+            next += 1;
+        }
+        self.starts[self.entry(way)] = VACANT;
+        if self.starts[home] != VACANT {
+            let owner = usize::from(self.owners[home]) % SLOTS;
+            (self.starts[SLOTS + owner], self.times[SLOTS + owner]) =
+                (self.starts[home], self.times[home]);
+            self.entries[owner] = (SLOTS + owner) as u16;
+        }
+        (self.entries[way % SLOTS], self.owners[home], self.starts[home]) =
+            (home as u16, way as u16, start);
+        oldest != 0
     }
 }
 
@@ -170,11 +214,13 @@ pub struct Predictor {
     targets: Vec<u64>,
 }
 
-impl Predictor {
-    pub fn new() -> Self {
+impl Default for Predictor {
+    fn default() -> Self {
         Self { history: 0, counters: vec![1; COUNTERS], targets: vec![0; TARGETS] }
     }
+}
 
+impl Predictor {
     #[inline]
     pub fn misses_direction(&mut self, address: u64, is_taken: bool) -> bool {
         let counter = &mut self.counters[(address as usize ^ self.history) % COUNTERS];
@@ -213,14 +259,19 @@ mod tests {
     fn both_forms_of_cache_agree() {
         for shape in ["32K,8,64", "48K,12,64", "256,1,32", "512,8,64", "256K,2,64"] {
             let shape = Shape::first_level(shape).unwrap();
-            let (mut plain, mut hinted) = (Cache::new(shape), Box::<FirstLevel>::default());
+            let (mut plain, mut timed) = (Cache::new(shape), Box::<FirstLevel>::default());
             let mut seed = 1u64;
             for time in (1..100_000).map(|turn| 2 * turn) {
                 seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1);
                 let (address, size) =
                     (4096 + (seed >> 44 >> (seed >> 20 & 15)), 1 << (seed >> 24 & 3));
-                let is_miss = !hinted.hits_at_once(shape.line_bits, address, size, || time)
-                    && hinted.misses(&shape, address, size, time);
+                let is_miss = match timed.find(shape.line_bits, address, size) {
+                    Some(home) => {
+                        timed.touch(home, time);
+                        false
+                    }
+                    None => timed.misses(&shape, address, size, time),
+                };
                 assert_eq!(is_miss, plain.misses(address, size), "{shape} at {time}");
             }
         }
@@ -236,7 +287,7 @@ mod tests {
 
     #[test]
     fn a_short_pattern_is_learnt() {
-        let mut predictor = Predictor::new();
+        let mut predictor = Predictor::default();
         let mut misses =
             || (0..300).filter(|turn| predictor.misses_direction(64, turn % 3 == 0)).count();
         assert!(misses() > 0);

@@ -1,30 +1,38 @@
 //! `cotter profile` and `cotter cachesim`.
 //!
-//! Counters give the cost of each place, and the replay of each thread's log that of each context.
+//! Counters give the cost of each place. Each thread's clocks give that of each calling context: they
+//! are charged to it at each transfer between functions.
 
+mod follower;
 mod hardware;
+mod probes;
+mod shortcuts;
 mod simulation;
+mod transfers;
 mod tree;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Mutex;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use cotter::{
-    ContextChange, Counter, Delivery, Exec, Exit, Fork, Instruction, Options, Registers, Report,
-    Signal, StoppedThread, Thread, Tool, Trace,
+    ContextChange, Counter, Delivery, Exec, Exit, Fork, Image, Options, Registers, Report, Signal,
+    StoppedThread, Thread, Tool, ToolRegister, Trace,
 };
 use cotter_profile::report::View;
 use cotter_profile::{Builder, DEFAULT_MAX_CONTEXTS, Place, Profile};
 use rustc_hash::FxHashMap;
 
-use hardware::Predictor;
+use follower::{Follower, Site};
+use shortcuts::{Counting, Shortcuts, take_register};
 pub use simulation::CacheOptions;
-use simulation::{CLOCKS, Core, Progress, Simulation};
-use tree::{Token, Tree};
+use simulation::{CLOCKS, Simulation};
 
 use crate::destination::{Destination, Plan, write_whole};
-use crate::flow::{Flow, Follower, Known, Log, Stack, Tag, first_lane, kind};
+use crate::flow::{Flow, Known, whereabouts};
+use crate::numbering::Numbering;
 use crate::process::{PerProcess, lock, pack, unpack};
 use crate::scope::{Matched, ScopeOptions};
 
@@ -51,28 +59,76 @@ pub struct ProfileOptions {
     scope: ScopeOptions,
 }
 
-/// The places that have been translated. A site is a position here.
-#[derive(Default)]
-struct Places<const N: usize> {
-    rows: Vec<(Place, [Counter; N])>,
-    index: FxHashMap<Place, u32>,
+/// What a profiler counts. The first `N` events are known when code is translated.
+pub trait Model<const N: usize>: Sized + Send + Sync + 'static {
+    /// What it keeps for each thread.
+    type Core: Default + Send;
+
+    fn events(&self) -> &[&str];
+
+    /// What the counts depend on.
+    fn settings(&self) -> String {
+        String::new()
+    }
+
+    /// Inserts its own calls, and returns what each instruction adds to the first `N` events.
+    fn instrument(
+        tool: &'static Profiler<Self, N>,
+        trace: &Trace<Profiler<Self, N>>,
+        watched: &[Option<Watched>],
+    ) -> Vec<[u16; N]>;
+
+    /// Brings the thread's simulated counts up to date.
+    fn catch_up(&self, _state: &mut State<Self, N>) {}
+
+    /// A signal has come between two instructions of a trace.
+    fn interrupt(_core: &mut Self::Core) {}
 }
 
-/// Adds a tool's own instrumentation of a watched instruction, and returns its ticks.
-type Extra<const N: usize> = fn(
-    &'static Profiler<N>,
-    Instruction<Profiler<N>>,
-    &dyn Fn(u8) -> Tag,
-    &mut Progress,
-) -> [u64; N];
+/// Where an instruction's costs go.
+#[derive(Clone, Copy)]
+pub struct Watched {
+    place: u32,
+    function: u32,
+}
 
-/// Counts events by line and by calling context. `N` of them can be counted without a simulation.
-pub struct Profiler<const N: usize> {
+/// The model that counts instructions alone.
+pub struct Instructions;
+
+impl Model<1> for Instructions {
+    type Core = ();
+
+    fn events(&self) -> &[&str] {
+        &["instructions"]
+    }
+
+    fn instrument(
+        _: &Profiler<Self, 1>,
+        _: &Trace<Profiler<Self, 1>>,
+        watched: &[Option<Watched>],
+    ) -> Vec<[u16; 1]> {
+        vec![[1]; watched.len()]
+    }
+}
+
+/// What has been translated.
+#[derive(Default)]
+struct Tables<const N: usize> {
+    places: Numbering<Place>,
+    /// For each place.
+    counters: Vec<[Counter; N]>,
+    sites: Numbering<Site>,
+}
+
+/// Counts events by line and by calling context.
+pub struct Profiler<M, const N: usize> {
     options: ProfileOptions,
     destination: Destination,
-    flow: Flow,
-    simulation: Option<(Simulation, Extra<N>)>,
-    places: Mutex<Places<N>>,
+    flow: Flow<N>,
+    model: M,
+    tables: Mutex<Tables<N>>,
+    /// How often an image has come or gone, which changes the functions at some addresses.
+    epoch: AtomicU64,
     /// What threads have handed in, with the numbers of the flow's symbols.
     results: PerProcess<Builder>,
     /// The pid and the profile of the programs before the last `exec`.
@@ -80,100 +136,106 @@ pub struct Profiler<const N: usize> {
 }
 
 /// What a profiler keeps for a thread.
-#[derive(Default)]
-pub struct State<const N: usize> {
-    log: Log<N>,
-    core: Core,
-    replay: Option<Box<Replay<N>>>,
+pub struct State<M: Model<N>, const N: usize> {
+    shortcuts: Shortcuts<N>,
+    core: M::Core,
+    follower: Option<Box<Follower>>,
+    /// The function at each recent target of a transfer, and whether it is covered.
+    targets: FxHashMap<u64, (u32, bool)>,
+    /// What the model has counted as it ran: a row of events for each place, and for each slot.
+    by_place: Vec<u64>,
+    by_slot: Vec<u64>,
 }
 
-struct Replay<const N: usize> {
-    stack: Stack<Token>,
-    tree: Tree,
-    /// The clocks at the latest transfer.
-    clocks: [u64; N],
-    predictor: Option<Predictor>,
-    /// What the simulation has counted, for each site in turn.
-    simulated: Vec<u64>,
+impl<M: Model<N>, const N: usize> Default for State<M, N> {
+    fn default() -> Self {
+        let (follower, targets, by_place, by_slot) = Default::default();
+        Self {
+            shortcuts: Shortcuts::default(),
+            core: M::Core::default(),
+            follower,
+            targets,
+            by_place,
+            by_slot,
+        }
+    }
 }
 
-impl Profiler<1> {
+impl Profiler<Instructions, 1> {
     /// One that counts instructions.
     pub fn new(options: ProfileOptions, run: &Options) -> Self {
-        Self::with(options, run, None)
+        Self::with(options, run, Instructions)
     }
 }
 
-impl Profiler<CLOCKS> {
+impl Profiler<Simulation, CLOCKS> {
     /// One that simulates caches too.
     pub fn with_caches(options: ProfileOptions, caches: CacheOptions, run: &Options) -> Self {
-        let extra: Extra<CLOCKS> = |tool, instruction, tag, progress| {
-            let (simulation, _) = tool.simulation.as_ref().expect("it was made with one");
-            simulation.instrument(tool, instruction, tag, progress)
-        };
-        Self::with(options, run, Some((Simulation::new(caches), extra)))
+        Self::with(options, run, Simulation::new(caches))
     }
 }
 
-impl<const N: usize> Profiler<N> {
-    fn with(
-        options: ProfileOptions,
-        run: &Options,
-        simulation: Option<(Simulation, Extra<N>)>,
-    ) -> Self {
+impl<M: Model<N>, const N: usize> Profiler<M, N> {
+    fn with(options: ProfileOptions, run: &Options, model: M) -> Self {
         let flow = Flow::new(options.scope.clone());
         lock(&flow.symbols).wants_lines = true;
         let destination = Destination::new(options.output.clone(), run);
-        let (places, results, earlier) = Default::default();
-        Self { options, destination, flow, simulation, places, results, earlier }
-    }
-
-    fn simulation(&self) -> Option<&Simulation> {
-        self.simulation.as_ref().map(|it| &it.0)
-    }
-
-    fn events(&self) -> &[&str] {
-        self.simulation().map_or(&["instructions"], Simulation::events)
+        let (tables, epoch, results, earlier) = Default::default();
+        Self { options, destination, flow, model, tables, epoch, results, earlier }
     }
 
     fn new_profile(&self) -> Builder {
-        let events = self.events().iter().map(|&it| it.into()).collect();
-        let settings = self.simulation().map(Simulation::settings).unwrap_or_default();
-        Builder::new(events, settings, self.options.max_contexts)
+        let events = self.model.events().iter().map(|&it| it.into()).collect();
+        Builder::new(events, self.model.settings(), self.options.max_contexts)
     }
 
-    /// Moves a thread's counts into its process's results.
-    fn hand_in(&self, replay: &mut Replay<N>) {
-        let places = lock(&self.places);
-        self.results.with(
-            || self.new_profile(),
-            |results| {
-                replay.tree.add_to(results, |site| places.rows[site as usize].0);
-                let rows = places.rows.iter().zip(replay.simulated.chunks(self.events().len()));
-                for ((place, _), costs) in rows.filter(|it| it.1.iter().any(|&cost| cost > 0)) {
+    fn place(&self, known: &Known, address: u64) -> u32 {
+        let line = lock(&self.flow.symbols).line(known, address);
+        let Tables { places, counters, .. } = &mut *lock(&self.tables);
+        let number = places.number(Place { function: known.function, line });
+        counters.resize_with(places.len(), || std::array::from_fn(|_| Counter::new()));
+        number
+    }
+
+    /// Moves what the model has counted by slot into the thread's contexts.
+    fn charge_simulated(&self, state: &mut State<M, N>) {
+        self.model.catch_up(state);
+        let follower = state.follower.as_mut().expect("it has settled");
+        let rows = state.by_slot.chunks(self.model.events().len());
+        rows.enumerate().for_each(|(slot, costs)| follower.add_costs(slot, costs));
+        state.by_slot.clear();
+    }
+
+    /// Moves a thread's counts into its process's results, or else drops them.
+    fn hand_in(&self, state: &mut State<M, N>, is_wanted: bool) {
+        self.charge_simulated(state);
+        let by_place = std::mem::take(&mut state.by_place);
+        self.following(state, Counting::AtOnce, |following, Tables { places, .. }| {
+            if !is_wanted {
+                return following.hand_in(None, places);
+            }
+            let add = |results: &mut Builder| {
+                following.hand_in(Some(results), places);
+                let rows = places.iter().zip(by_place.chunks(self.model.events().len()));
+                for (place, costs) in rows.filter(|it| it.1.iter().any(|&cost| cost > 0)) {
                     results.add_place(*place, costs);
                 }
-            },
-        );
-        self.forget_counts(replay);
-    }
-
-    fn forget_counts(&self, replay: &mut Replay<N>) {
-        replay.simulated.clear();
-        replay.tree = Tree::new(self.events().len());
-        replay.stack.enter_again(true, &mut replay.tree);
-        replay.tree.raise_limit();
+            };
+            self.results.with(|| self.new_profile(), add);
+        });
     }
 
     /// The profile of this process, given its threads' results.
     fn collect(&self, results: Option<Builder>) -> Profile {
         let mut results = results.unwrap_or_else(|| self.new_profile());
-        for (place, counters) in &lock(&self.places).rows {
+        let tables = lock(&self.tables);
+        for (place, counters) in tables.places.iter().zip(&tables.counters) {
             let costs = counters.each_ref().map(Counter::get);
             if costs[0] > 0 {
                 results.add_place(*place, &costs);
             }
         }
+        drop(tables);
         let Profile { images, files, functions, .. } =
             lock(&self.flow.symbols).tables.profile().clone();
         let own = Profile { images, files, functions, ..results.finish() };
@@ -185,65 +247,11 @@ impl<const N: usize> Profiler<N> {
     }
 }
 
-impl<const N: usize> Follower<N> for Profiler<N> {
-    fn flow(&self) -> &Flow {
-        &self.flow
-    }
-
-    #[inline(always)]
-    fn log(state: &mut State<N>) -> &mut Log<N> {
-        &mut state.log
-    }
-
-    fn drain(&self, state: &mut State<N>) {
-        let width = self.events().len();
-        let replay = state.replay.get_or_insert_with(|| {
-            let (stack, simulated) = Default::default();
-            let predictor = self.simulation().map(|_| Predictor::new());
-            Box::new(Replay { stack, tree: Tree::new(width), clocks: [0; N], predictor, simulated })
-        });
-        let Replay { stack, tree, clocks, predictor, simulated } = &mut **replay;
-        let mut hardware = predictor.as_mut().zip(self.simulation().map(|it| lock(&it.last_level)));
-        for event in state.log.take() {
-            let context = stack.settle(event.tag, tree);
-            if N == 1 || event.tag.kind() < kind::OWN {
-                let before = std::mem::replace(clocks, event.values);
-                for (clock, cost) in tree.costs(context)[..N].iter_mut().enumerate() {
-                    *cost += event.values[clock] - before[clock];
-                }
-                stack.start_transfer(event.tag, event.word);
-            } else if let Some((predictor, last_level)) = &mut hardware {
-                simulation::play(&event, predictor, last_level, |counted| {
-                    let row = event.tag.site() as usize * width;
-                    if row >= simulated.len() {
-                        simulated.resize(row + width, 0);
-                    }
-                    simulated[row + counted] += 1;
-                    tree.costs(context)[counted] += 1;
-                });
-            }
-        }
-        drop(hardware);
-        if tree.is_full() {
-            self.hand_in(replay);
-        }
-    }
-
-    fn site(&self, known: &Known, address: u64, _: Option<u64>) -> u32 {
-        let place =
-            Place { function: known.function, line: lock(&self.flow.symbols).line(known, address) };
-        let Places { rows, index } = &mut *lock(&self.places);
-        *index.entry(place).or_insert_with(|| {
-            rows.push((place, std::array::from_fn(|_| Counter::new())));
-            rows.len() as u32 - 1
-        })
-    }
-}
-
-impl<const N: usize> Tool for Profiler<N> {
-    type State = State<N>;
+impl<M: Model<N>, const N: usize> Tool for Profiler<M, N> {
+    type State = State<M, N>;
     const SPANS_EXEC: bool = true;
     const PRINTS: bool = false;
+    const SEES_HOT_TRACES: bool = true;
 
     fn program_start(&self) {
         if let Err(error) = View::new(self.new_profile().profile(), Some(&self.options.event)) {
@@ -252,60 +260,62 @@ impl<const N: usize> Tool for Profiler<N> {
         self.destination.plan();
     }
 
+    fn image_loaded(&self, _: &Image) {
+        self.epoch.fetch_add(1, Relaxed);
+    }
+
+    fn image_unloaded(&self, _: &Image) {
+        self.epoch.fetch_add(1, Relaxed);
+    }
+
     fn trace(&'static self, trace: &Trace<Self>) {
-        if self.simulation.is_some() {
-            trace.split_repeats();
-        }
         let is_watching = self.flow.scope.apply(trace);
         let functions = lock(&self.flow.symbols).of_trace(trace, &self.flow.scope);
-        let (mut progress, mut lane) = (Progress::default(), first_lane(trace.address()));
-        for (instruction, known) in trace.instructions().zip(&functions) {
-            let is_watching = is_watching && known.is_covered;
-            if is_watching {
-                let site = self.site(known, instruction.address(), None);
-                let tag = |kind| Tag::new(kind, true, known.function, site);
-                let mut ticks = self
-                    .simulation
-                    .as_ref()
-                    .map_or([0; N], |it| it.1(self, instruction, &tag, &mut progress));
-                // The ticks so far are made before the instruction's accesses are looked at.
-                lane += usize::from(ticks != [0; N]);
-                ticks[0] = 1;
-                let places = lock(&self.places);
-                let counters = &places.rows[site as usize].1;
-                counters
-                    .iter()
-                    .zip(ticks)
-                    .filter(|it| it.1 > 0)
-                    .for_each(|(it, ticks)| instruction.add(it, ticks));
-                drop(places);
-                self.tick(instruction, lane, ticks);
-                lane += usize::from(instruction.is_branch());
+        let instructions = || trace.instructions().zip(&functions);
+        let watched = instructions().map(|(it, known)| {
+            let watched =
+                || Watched { place: self.place(known, it.address()), function: known.function };
+            (is_watching && known.is_covered).then(watched)
+        });
+        let watched: Vec<_> = watched.collect();
+        let ticks = M::instrument(self, trace, &watched);
+        for (((instruction, known), watched), ticks) in instructions().zip(watched).zip(ticks) {
+            if let Some(Watched { place, .. }) = watched {
+                let counters = &lock(&self.tables).counters[place as usize];
+                for (counter, ticks) in counters.iter().zip(ticks).filter(|it| it.1 > 0) {
+                    instruction.add(counter, ticks.into());
+                }
+                self.flow.tick(instruction, ticks);
             }
-            self.follow(instruction, known, is_watching);
+            self.follow(instruction, known, is_watching, trace.is_hot());
         }
     }
 
     fn signal(&self, thread: &mut Thread<Self>, signal: &Signal) -> Delivery {
-        self.untick_if_aborted(thread, signal);
+        self.flow.untick_if_aborted(thread.rip(), signal);
         Delivery::Deliver
     }
 
     fn context_changed(&self, thread: &mut Thread<Self>, from: &Registers, change: ContextChange) {
-        self.follow_signal(thread, from, change);
+        M::interrupt(&mut thread.state().core);
+        for diversion in self.flow.diversions(from, thread, change) {
+            self.divert(thread.state(), diversion);
+        }
     }
 
     fn fork(&self, thread: &mut Thread<Self>, stage: Fork) {
         if stage == Fork::InChild {
-            self.catch_up(thread);
-            thread.state().replay.iter_mut().for_each(|replay| self.forget_counts(replay));
+            let address = whereabouts(thread);
+            self.catch_up(thread.state(), address, ToolRegister::get, take_register);
+            self.hand_in(thread.state(), false);
             self.results.start_afresh().for_each(drop);
         }
     }
 
-    fn thread_end(&self, thread: &mut StoppedThread, mut state: State<N>, _: Exit) {
-        self.catch_up_at_end(thread, &mut state);
-        state.replay.iter_mut().for_each(|replay| self.hand_in(replay));
+    fn thread_end(&self, thread: &mut StoppedThread, mut state: State<M, N>, _: Exit) {
+        let read = |register| thread.get(register);
+        self.catch_up(&mut state, whereabouts(thread), read, read);
+        self.hand_in(&mut state, true);
     }
 
     fn exec(&self, exec: &mut Exec) {

@@ -4,17 +4,19 @@
 
 use std::sync::Mutex;
 
-use cotter::arg::{self, Argument};
-use cotter::{Instruction, MemoryKind, Site};
+use cotter::{Instruction, MemoryKind, Trace, arg};
 
 use super::hardware::{Cache, FirstLevel, Predictor, Shape};
-use super::{Profiler, State};
-use crate::flow::{Event, Follower, Tag, kind};
+use super::probes::{DATA, INSTRUCTIONS, Prober, Runs};
+use super::{Model, Profiler, Watched};
+use crate::batch::Batch;
+use crate::process::lock;
 
 /// Instructions, reads and writes.
 pub const CLOCKS: usize = 3;
 /// With `CLOCKS` for the number, rustc 1.95 crashes on the closures that capture a probe.
-type Simulator = Profiler<3>;
+pub type Simulator = Profiler<Simulation, 3>;
+pub type State = super::State<Simulation, 3>;
 const READS: usize = 1;
 const WRITES: usize = 2;
 /// Each kind of access has its first-level misses, and then its last-level misses.
@@ -36,20 +38,40 @@ const EVENTS: [&str; 13] = [
     "indirect_mispredictions",
 ];
 
-/// Misses in the first level. The word is the address and the first value the size.
-const FETCH: u8 = kind::OWN;
-const READ: u8 = kind::OWN + 1;
-const WRITE: u8 = kind::OWN + 2;
-/// Accesses whose number is not known beforehand, which no clock counts.
-const COUNT_READ: u8 = kind::OWN + 3;
-const COUNT_WRITE: u8 = kind::OWN + 4;
-/// For these, the word is the branch's address and the first value its outcome.
-const CONDITIONAL: u8 = kind::OWN + 5;
-const INDIRECT: u8 = kind::OWN + 6;
-
 /// Each trace takes this much time, which is more than its accesses need.
-const TRACE_TIME: u64 = 1 << 12;
-const USUAL_LINE_BITS: u32 = 6;
+const TRACE_TIME: u64 = 1 << 10;
+
+/// What cached code leaves to be played later. There are at most eight.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Kind(pub u8);
+
+impl Kind {
+    /// Misses in the first level. The word is the address and the value the size.
+    pub const FETCH: Self = Self(0);
+    const READ: Self = Self(READS as u8);
+    const WRITE: Self = Self(WRITES as u8);
+    /// Accesses whose number is not known beforehand, which no clock counts.
+    const COUNT_READ: Self = Self::READ.counted();
+    const COUNT_WRITE: Self = Self::WRITE.counted();
+    /// For these, the word is the branch's address and the value its outcome.
+    const CONDITIONAL: Self = Self(5);
+    const INDIRECT: Self = Self(6);
+
+    #[inline(always)]
+    pub const fn counted(self) -> Self {
+        Self(self.0 + 2)
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(align(32))]
+struct Event {
+    word: u64,
+    value: u64,
+    place: u32,
+    slot: u32,
+    kind: Kind,
+}
 
 /// The machine to simulate.
 #[derive(Clone, Debug, clap::Args)]
@@ -72,212 +94,157 @@ pub struct CacheOptions {
 #[derive(Default)]
 pub struct Core {
     /// When the current trace began. Each of its accesses comes a fixed time later.
-    time: u64,
+    pub time: u64,
     /// For instructions, and for data.
-    caches: [FirstLevel; 2],
-}
-
-/// How far the instrumentation of a trace has come.
-#[derive(Default)]
-pub struct Progress {
-    fetched_line: Option<u64>,
-    time: u32,
+    pub caches: [FirstLevel; 2],
+    log: Batch<Event, 512>,
+    predictor: Predictor,
 }
 
 pub struct Simulation {
     options: CacheOptions,
-    pub last_level: Mutex<Cache>,
-}
-
-/// One of the first-level caches.
-#[derive(Clone, Copy)]
-struct Port<const CACHE: usize> {
-    tool: &'static Simulator,
-    shape: Shape,
-}
-
-/// What is known of an access when its code is translated.
-#[derive(Clone, Copy)]
-struct Probe {
-    tag: Tag,
-    size: u32,
-    time: u32,
-}
-
-impl<const CACHE: usize> Port<CACHE> {
-    #[inline(always)]
-    fn access(&self, state: &mut State<CLOCKS>, Probe { tag, size, time }: Probe, address: u64) {
-        let Core { time: start, caches } = &mut state.core;
-        if caches[CACHE].misses(&self.shape, address, size.into(), *start + u64::from(time)) {
-            self.tool.push_value(state, &tag, address, size.into());
-        }
-    }
-
-    /// The probe goes in arguments, so that all sites share one copy of the routine.
-    fn insert<A: for<'a> Argument<Simulator, Value<'a> = u64>>(
-        self,
-        site: Site<Simulator>,
-        probe: Probe,
-        address: A,
-    ) {
-        let packed = u64::from(probe.time) << 32 | u64::from(probe.size);
-        site.call(
-            (arg::State, address, probe.tag.0, packed),
-            move |(state, address, tag, packed)| {
-                self.access(
-                    state,
-                    Probe { tag: Tag(tag), size: packed as u32, time: (packed >> 32) as u32 },
-                    address,
-                )
-            },
-        );
-    }
-
-    /// The condition is all that runs for most accesses. It is shortest with the usual line size
-    /// in its instructions.
-    fn insert_with_shortcut<A: for<'a> Argument<Simulator, Value<'a> = u64>>(
-        self,
-        site: Site<Simulator>,
-        probe: Probe,
-        address: A,
-    ) {
-        let (size, time, line_bits) =
-            (u64::from(probe.size), u64::from(probe.time), self.shape.line_bits);
-        let arguments = (arg::State, address);
-        let site = match line_bits {
-            USUAL_LINE_BITS => site.when(arguments, move |(state, address)| {
-                let Core { time: start, caches } = &mut state.core;
-                !caches[CACHE].hits_at_once(USUAL_LINE_BITS, address, size, || *start + time)
-            }),
-            _ => site.when(arguments, move |(state, address)| {
-                let Core { time: start, caches } = &mut state.core;
-                !caches[CACHE].hits_at_once(line_bits, address, size, || *start + time)
-            }),
-        };
-        self.insert(site, probe, address);
-    }
+    last_level: Mutex<Cache>,
+    pub runs: Mutex<Runs>,
 }
 
 impl Simulation {
     pub fn new(options: CacheOptions) -> Self {
-        Self { last_level: Mutex::new(Cache::new(options.ll)), options }
+        Self { last_level: Mutex::new(Cache::new(options.ll)), options, runs: Mutex::default() }
     }
 
-    pub fn events(&self) -> &'static [&'static str] {
+    #[inline(always)]
+    pub fn log(&self, state: &mut State, kind: Kind, place: u32, word: u64, value: u64) {
+        let slot = state.shortcuts.current_slot() as u32;
+        if state.core.log.push(Event { word, value, place, slot, kind }) {
+            cotter::stop_inlining();
+            self.catch_up(state);
+        }
+    }
+
+    /// Returns the instruction's ticks.
+    fn watch_accesses<'a>(
+        instruction: Instruction<'a, Simulator>,
+        place: u32,
+        data: &mut Prober<'a, DATA>,
+    ) -> [u16; CLOCKS] {
+        let mut ticks = [1, 0, 0];
+        for operand in instruction.memory().filter(|it| it.kind() != MemoryKind::Hint) {
+            // The write of a read-modify-write cannot miss, so that counts as a read.
+            let kind = if operand.is_read() { Kind::READ } else { Kind::WRITE };
+            if operand.kind() == MemoryKind::Plain && !instruction.is_repeated() {
+                data.add(instruction, &operand, kind, place);
+                ticks[usize::from(kind.0)] += 1;
+            } else {
+                data.add_each(operand, kind, place);
+            }
+        }
+        ticks
+    }
+
+    fn watch_branch(&'static self, branch: Instruction<Simulator>, place: u32) {
+        let address = branch.address();
+        if branch.is_conditional_jump() {
+            branch.before().call(
+                (arg::State, place, address, arg::Taken),
+                |(state, place, address, is_taken)| {
+                    self.log(state, Kind::CONDITIONAL, place, address, is_taken.into())
+                },
+            );
+        } else if branch.has_taken_edge() && branch.direct_target().is_none() && !branch.is_return()
+        {
+            branch.before().call(
+                (arg::State, place, address, arg::Target),
+                |(state, place, address, target)| {
+                    self.log(state, Kind::INDIRECT, place, address, target)
+                },
+            );
+        }
+    }
+}
+
+impl Model<CLOCKS> for Simulation {
+    type Core = Core;
+
+    fn events(&self) -> &[&str] {
         if self.options.branches { &EVENTS } else { &EVENTS[..BRANCHES] }
     }
 
-    pub fn settings(&self) -> String {
+    fn settings(&self) -> String {
         let CacheOptions { i1, d1, ll, .. } = self.options;
         format!("--i1 {i1} --d1 {d1} --ll {ll}")
     }
 
-    /// Returns the ticks of the clocks for reads and writes.
-    pub fn instrument(
-        &self,
+    fn instrument(
         tool: &'static Simulator,
-        instruction: Instruction<Simulator>,
-        tag: impl Fn(u8) -> Tag,
-        progress: &mut Progress,
-    ) -> [u64; CLOCKS] {
-        let CacheOptions { i1, d1, branches, .. } = self.options;
-        if progress.time == 0 {
-            instruction.before().call(arg::State, |state| {
-                state.core.time = state.core.time.wrapping_add(TRACE_TIME)
-            });
-        }
-        // Only the start of a larger access is simulated, as in cachegrind.
-        let mut probe = |shape: Shape, kind, size: u64| {
-            progress.time += 2;
-            Probe {
-                tag: tag(kind),
-                size: size.clamp(1, 1 << shape.line_bits) as u32,
-                time: progress.time,
+        trace: &Trace<Simulator>,
+        watched: &[Option<Watched>],
+    ) -> Vec<[u16; CLOCKS]> {
+        trace.split_repeats();
+        let (this, CacheOptions { i1, d1, branches, .. }) = (&tool.model, &tool.model.options);
+        let mut code = Prober::<INSTRUCTIONS>::new(this, *i1);
+        let mut data = Prober::<DATA>::new(this, *d1);
+        let may_end_anywhere = tool.flow.scope.may_end_anywhere(trace);
+        let (mut fetched_line, mut latest_function) = (None, None);
+        let mut ticks = vec![[0; CLOCKS]; watched.len()];
+        for ((instruction, watched), ticks) in trace.instructions().zip(watched).zip(&mut ticks) {
+            let Some(Watched { place, function }) = *watched else { continue };
+            if fetched_line.is_none() {
+                instruction.before().call(arg::State, |state| Self::interrupt(&mut state.core));
             }
-        };
-        let (address, end) = (instruction.address(), instruction.end());
-        let last = (end - 1) >> i1.line_bits;
-        let start = match progress.fetched_line.replace(last) {
-            Some(line) if line == last => None,
-            Some(line) if line == address >> i1.line_bits => Some(last << i1.line_bits),
-            _ => Some(address),
-        };
-        if let Some(start) = start {
-            let port = Port::<0> { tool, shape: i1 };
-            port.insert_with_shortcut(instruction.before(), probe(i1, FETCH, end - start), start);
-        }
-
-        let (mut ticks, port) = ([0; CLOCKS], Port::<1> { tool, shape: d1 });
-        for operand in instruction.memory().filter(|it| it.kind() != MemoryKind::Hint) {
-            // The write of a read-modify-write cannot miss, so that counts as a read.
-            let (clock, miss, count) = match operand.is_read() {
-                true => (READS, READ, tag(COUNT_READ)),
-                false => (WRITES, WRITE, tag(COUNT_WRITE)),
+            let (address, end) = (instruction.address(), instruction.end());
+            let last = (end - 1) >> i1.line_bits;
+            let start = match fetched_line.replace(last) {
+                Some(line) if line == last => None,
+                Some(line) if line == address >> i1.line_bits => Some(last << i1.line_bits),
+                _ => Some(address),
             };
-            if operand.kind() != MemoryKind::Plain {
-                let probe = probe(d1, miss, u64::MAX);
-                operand.each_access(move |state, access| {
-                    state.core.time += 2;
-                    tool.push_value(state, &count, 0, 0);
-                    port.access(
-                        state,
-                        Probe { size: probe.size.min(access.size as u32).max(1), ..probe },
-                        access.address,
-                    );
-                });
-                continue;
+            // The last level must see the misses of both caches in their order.
+            if (latest_function.replace(function) != Some(function)) | start.is_some() {
+                data.end_run();
             }
-            let probe = probe(d1, miss, operand.size() as u64);
-            if instruction.is_repeated() {
-                instruction
-                    .before()
-                    .predicated()
-                    .call(arg::State, move |state| tool.push_value(state, &count, 0, 0));
-                port.insert(instruction.before(), probe, operand.address());
-            } else {
-                port.insert_with_shortcut(instruction.before(), probe, operand.address());
-                ticks[clock] += 1;
+            if let Some(start) = start {
+                code.fetch(instruction, start, place);
+            }
+            *ticks = Self::watch_accesses(instruction, place, &mut data);
+            if instruction.is_branch() || may_end_anywhere {
+                data.end_run();
+            }
+            data.pass(&instruction);
+            if *branches {
+                this.watch_branch(instruction, place);
             }
         }
-
-        let is_indirect = instruction.has_taken_edge() && instruction.direct_target().is_none();
-        if branches && instruction.is_conditional_jump() {
-            let tag = tag(CONDITIONAL);
-            instruction.before().call((arg::State, arg::Taken), move |(state, is_taken)| {
-                tool.push_value(state, &tag, address, is_taken.into())
-            });
-        } else if branches && is_indirect && !instruction.is_return() {
-            let tag = tag(INDIRECT);
-            instruction.before().call((arg::State, arg::Target), move |(state, target)| {
-                tool.push_value(state, &tag, address, target)
-            });
-        }
+        data.end_run();
         ticks
     }
-}
 
-/// Plays one of the events above, and tells `count` of each thing that it adds one to.
-#[inline(always)]
-pub fn play<const N: usize>(
-    event: &Event<N>,
-    predictor: &mut Predictor,
-    last_level: &mut Cache,
-    mut count: impl FnMut(usize),
-) {
-    let (address, value) = (event.word, event.values[0]);
-    let access = match event.tag.kind() {
-        kind @ (CONDITIONAL | INDIRECT) => {
-            let (first, is_wrong) = match kind {
-                CONDITIONAL => (BRANCHES, predictor.misses_direction(address, value != 0)),
-                _ => (BRANCHES + 2, predictor.misses_target(address, value)),
+    #[inline(never)]
+    fn catch_up(&self, state: &mut State) {
+        let State { core: Core { log, predictor, .. }, by_place, by_slot, .. } = state;
+        let (width, last_level) = (self.events().len(), &mut *lock(&self.last_level));
+        for &Event { word, value, place, slot, kind } in log.take() {
+            // An event that is counted in any case, and whether the next one is too.
+            let (event, goes_wrong) = match kind {
+                Kind::COUNT_READ => (READS, false),
+                Kind::COUNT_WRITE => (WRITES, false),
+                Kind::CONDITIONAL => (BRANCHES, predictor.misses_direction(word, value != 0)),
+                Kind::INDIRECT => (BRANCHES + 2, predictor.misses_target(word, value)),
+                Kind(access) => (MISSES + 2 * usize::from(access), last_level.misses(word, value)),
             };
-            return (first..first + 1 + usize::from(is_wrong)).for_each(count);
+            for (rows, row) in [(&mut *by_place, place), (&mut *by_slot, slot)] {
+                let start = row as usize * width;
+                if start >= rows.len() {
+                    rows.resize(start + width, 0);
+                }
+                rows[start + event] += 1;
+                rows[start + event + 1] += u64::from(goes_wrong);
+            }
         }
-        kind @ (COUNT_READ | COUNT_WRITE) => return count(READS + usize::from(kind - COUNT_READ)),
-        kind => usize::from(kind - FETCH),
-    };
-    count(MISSES + 2 * access);
-    if last_level.misses(address, value) {
-        count(MISSES + 2 * access + 1);
+    }
+
+    /// The rest of the trace runs as a new one, whose times must be later than all so far.
+    #[inline(always)]
+    fn interrupt(core: &mut Core) {
+        core.time = core.time.wrapping_add(TRACE_TIME);
     }
 }

@@ -7,23 +7,20 @@
 use cotter_profile::{Builder, Place, add_costs};
 use rustc_hash::FxHashMap;
 
-use crate::flow::{Arrival, Observer};
-
 const NONE: u32 = u32::MAX;
 /// A larger tree is emptied into the process's profile, which bounds its size.
 const LARGEST: usize = 1 << 18;
-const RECENT: usize = 1 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Key {
     parent: u32,
-    site: u32,
+    place: u32,
     function: u32,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Token {
-    node: u32,
+    pub node: u32,
     /// The parent of its callees.
     home: u32,
 }
@@ -34,40 +31,22 @@ pub struct Tree {
     /// For each node its calls, and then its own costs.
     counts: Vec<u64>,
     index: FxHashMap<Key, Token>,
-    /// A direct-mapped cache of the index.
-    recent: Box<[(Key, Token); RECENT]>,
     limit: usize,
-}
-
-impl Observer for Tree {
-    type Token = Token;
-
-    #[inline(always)]
-    fn enter(&mut self, caller: Option<Token>, arrival: Arrival) -> Token {
-        let (site, function) = (arrival.site().unwrap_or(NONE), arrival.function());
-        let key = Key { parent: caller.map_or(NONE, |it| it.home), site, function };
-        let slot =
-            (key.parent.wrapping_mul(61) ^ site.wrapping_mul(7) ^ function) as usize % RECENT;
-        if self.recent[slot].0 != key {
-            self.recent[slot] = (key, self.find(key));
-        }
-        let token = self.recent[slot].1;
-        self.counts[token.node as usize * (1 + self.events)] +=
-            u64::from(arrival.is_call() & arrival.is_watched());
-        token
-    }
 }
 
 impl Tree {
     pub fn new(events: usize) -> Self {
-        let nothing =
-            (Key { parent: NONE, site: NONE, function: NONE }, Token { node: 0, home: 0 });
         let (nodes, counts, index) = Default::default();
-        Self { events, nodes, counts, index, recent: Box::new([nothing; RECENT]), limit: LARGEST }
+        Self { events, nodes, counts, index, limit: LARGEST }
     }
 
-    #[inline(never)]
-    fn find(&mut self, key: Key) -> Token {
+    /// The node of a function that is entered from a place.
+    pub fn enter(&mut self, caller: Option<Token>, place: Option<u32>, function: u32) -> Token {
+        let key = Key {
+            parent: caller.map_or(NONE, |it| it.home),
+            place: place.unwrap_or(NONE),
+            function,
+        };
         *self.index.entry(key).or_insert_with(|| {
             let at = |node: u32| self.nodes.get(node as usize).map(|it| it.0);
             let mut path = std::iter::successors(at(key.parent), |it| at(it.parent));
@@ -80,9 +59,16 @@ impl Tree {
         })
     }
 
-    #[inline(always)]
-    pub fn costs(&mut self, token: Token) -> &mut [u64] {
-        &mut self.counts[token.node as usize * (1 + self.events) + 1..][..self.events]
+    pub fn add_calls(&mut self, node: u32, calls: u64) {
+        self.counts[node as usize * (1 + self.events)] += calls;
+    }
+
+    pub fn add_costs(&mut self, node: u32, costs: &[u64]) {
+        add_costs(&mut self.counts[node as usize * (1 + self.events) + 1..][..self.events], costs);
+    }
+
+    pub fn take(&mut self) -> Self {
+        std::mem::replace(self, Self::new(self.events))
     }
 
     pub fn is_full(&self) -> bool {
@@ -94,8 +80,9 @@ impl Tree {
         self.limit = self.limit.max(2 * self.nodes.len());
     }
 
-    /// Adds its calls and contexts to a profile. `place` gives the place of a site.
-    pub fn add_to(&self, profile: &mut Builder, place: impl Fn(u32) -> Place) {
+    /// Adds its calls and contexts to a profile.
+    pub fn add_to(self, profile: &mut Builder, places: &[Place]) {
+        drop(self.index);
         let width = 1 + self.events;
         let mut sums = self.counts.clone();
         for (node, (key, _)) in
@@ -110,7 +97,7 @@ impl Tree {
             if sums.iter().all(|&sum| sum == 0) {
                 continue;
             }
-            let from = (key.site != NONE).then(|| place(key.site));
+            let from = places.get(key.place as usize).copied();
             let is_recursive = token.home != token.node;
             profile.add_calls(
                 from,

@@ -1,0 +1,28 @@
+//! Records that cached code gathers in a thread's state, to be handled many at a time.
+
+pub struct Batch<R, const CAPACITY: usize> {
+    length: usize,
+    records: [R; CAPACITY],
+}
+
+impl<R: Copy + Default, const CAPACITY: usize> Default for Batch<R, CAPACITY> {
+    fn default() -> Self {
+        Self { length: 0, records: [R::default(); CAPACITY] }
+    }
+}
+
+impl<R, const CAPACITY: usize> Batch<R, CAPACITY> {
+    /// Returns whether the batch is now full, and must be taken.
+    #[inline(always)]
+    #[must_use]
+    pub fn push(&mut self, record: R) -> bool {
+        let index = self.length % CAPACITY;
+        self.records[index] = record;
+        self.length = index + 1;
+        index + 1 == CAPACITY
+    }
+
+    pub fn take(&mut self) -> &[R] {
+        &self.records[..std::mem::take(&mut self.length)]
+    }
+}
