@@ -69,8 +69,8 @@ impl Image {
         self.sections().iter().find(|section| section.has_type(wanted))
     }
 
-    /// The sections by their numbers in the file.
-    pub(crate) fn section_table(&self) -> &[Section] {
+    /// The sections by their numbers in the file, from the null one.
+    pub fn section_table(&self) -> &[Section] {
         let read = if self.is_64_bit() { read::<Elf64> } else { read::<Elf32> };
         self.lazy.sections.get_or_init(|| read(self).unwrap_or_default())
     }

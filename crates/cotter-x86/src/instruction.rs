@@ -187,6 +187,12 @@ impl Instruction {
         Emulated::describe(&self.raw, registers, fs, gs)
     }
 
+    /// If it is `enter`, the size of its frame and its nesting level.
+    pub fn entered_frame(&self) -> Option<(u16, u8)> {
+        let raw = &self.raw;
+        (raw.mnemonic() == M::Enter).then(|| (raw.immediate16(), raw.immediate8_2nd() % 32))
+    }
+
     /// The number that machine code gives its condition.
     pub(crate) fn condition(&self) -> u8 {
         self.raw.condition_code() as u8 - ConditionCode::o as u8

@@ -70,6 +70,8 @@ pub struct Slots {
     pub tool_state: Cell<u64>,
     /// The thread's number.
     pub thread_id: Cell<u64>,
+    /// Set when a [guarded access](crate::analysis::guarded_size) faults.
+    pub access_failed: Cell<u64>,
     /// The tool's registers.
     pub tool_registers: [Cell<u64>; TOOL_REGISTERS],
 }

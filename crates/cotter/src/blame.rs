@@ -6,6 +6,7 @@ use std::panic::PanicHookInfo;
 use crate::explain::describe_host_address;
 use crate::linux::signal::Fault;
 use crate::message::{fatal, notice};
+use crate::raw::Crash;
 use crate::x86::Local;
 
 fn culprit() -> &'static str {
@@ -41,15 +42,21 @@ pub fn panicked(panic: &PanicHookInfo) {
 
 /// Called from the signal handler, so that the backtrace leads through the fault.
 pub fn crashed(signal: i32, address: u64, rip: u64) {
+    let is_stack_overflow =
+        Local::current().seat.get().is_some_and(|seat| seat.guard().contains(&address));
+    announce(Crash { signal, code_address: rip, is_inlined: false, is_stack_overflow });
     let (place, position) = (describe_host_address(rip), guest_position());
+    let what = if is_stack_overflow { "overflowed its stack" } else { "crashed" };
     notice!(
-        "{} crashed in {place}, {position}: signal {signal} for address {address:#x}\n{}",
+        "{} {what} in {place}, {position}: signal {signal} for address {address:#x}\n{}",
         culprit(),
         Backtrace::force_capture()
     );
 }
 
 pub fn inlined_routine_crashed(fault: &Fault, function: u64) -> ! {
+    let signal = fault.signal();
+    announce(Crash { signal, code_address: function, is_inlined: true, is_stack_overflow: false });
     let (place, position) = (describe_host_address(function), guest_position());
     notice!(
         "the tool crashed in its inlined routine {place}, {position}: signal {} for address {:#x}; --no-inline gives a backtrace",
@@ -57,6 +64,12 @@ pub fn inlined_routine_crashed(fault: &Fault, function: u64) -> ! {
         fault.address()
     );
     crate::linux::signal::die_at_once(fault.signal())
+}
+
+pub static CRASH_OBSERVER: std::sync::OnceLock<fn(Crash)> = std::sync::OnceLock::new();
+
+fn announce(crash: Crash) {
+    CRASH_OBSERVER.get().inspect(|observe| observe(crash));
 }
 
 pub static FAULT_HANDLER: std::sync::OnceLock<crate::raw::FaultHandler> =

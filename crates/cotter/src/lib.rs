@@ -14,6 +14,7 @@
 //! | Change the program | [`Thread`], [`Registers`], [`Instruction::delete`], [`Listing::replace`] |
 //! | Follow events | [`Tool`] |
 //! | Control the run | [`stop_threads`], [`remove_instrumentation`], [`read_memory`], [`exit`] |
+//! | Keep out of the program's way | [`Layout`], [`limit_heap`], [`provide_memory`] |
 //! | Call C functions from traces | [`raw`] |
 //! | Test a tool | [`testing`] |
 
@@ -33,9 +34,10 @@ pub use api::arg;
 pub use api::buffer::Buffer;
 pub use api::code::{Access, Block, Instruction, Operand, Trace};
 pub use api::control::{
-    AlreadyStopping, BadAddress, HeldThreads, blocking, exit, hold_threads, intercept_signal,
-    is_interrupted, read_memory, read_string, read_value, remove_instrumentation,
-    remove_instrumentation_in, stop_inlining, stop_threads, thread_id, write_memory,
+    AlreadyStopping, BadAddress, HeldThreads, blocking, cache_memory, exit, hold_threads,
+    intercept_signal, is_interrupted, provide_memory, read_memory, read_string, read_value,
+    remove_instrumentation, remove_instrumentation_in, stop_inlining, stop_threads, thread_id,
+    write_memory,
 };
 pub use api::counter::Counter;
 pub use api::events::{ContextChange, Delivery, Exec, Fork, Signal, SystemCall};
@@ -53,9 +55,11 @@ pub use cotter_x86::{
     Address, Element, Extension, Gpr, Instruction as Decoded, MemoryKind, MemoryOperand, Mnemonic,
     Operand as ExplicitOperand, OperandKind, Register, RegisterClass,
 };
+pub use linux::launch::will_restart;
+pub use linux::layout::{Layout, limit_heap};
+pub use linux::output::expand_output_name;
 pub use x86::Registers;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/tutorial.md")]
 struct Tutorial;
-pub use linux::output::expand_output_name;

@@ -105,6 +105,11 @@ impl Compiler {
         std::mem::take(&mut self.explanations)
     }
 
+    /// Whether the call has any way through it that does not escape.
+    pub fn can_inline(&mut self, call: &Call, host: &dyn Host) -> bool {
+        !self.compile(call, |input| input, Wanted::Result, host).snippet.always_escapes()
+    }
+
     /// `resolve` turns an input into a constant where the site allows.
     pub(super) fn compile(
         &mut self,

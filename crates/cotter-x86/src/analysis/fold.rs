@@ -50,6 +50,8 @@ pub(super) fn compute(operation: M, a: u64, b: u64, size: usize) -> Option<(u64,
         M::Sar => ((signed_a >> count) as u64, None),
         M::Rol if size == 8 => (a.rotate_left(count), None),
         M::Imul => (a.wrapping_mul(b), None),
+        M::Tzcnt | M::Bsf if b != 0 => (b.trailing_zeros().into(), None),
+        M::Bsr if b != 0 => (b.ilog2().into(), None),
         _ => return None,
     };
     Some((truncated(result, size), flags))

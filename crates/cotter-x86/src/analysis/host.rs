@@ -56,6 +56,19 @@ impl fmt::Display for Obstacle {
     }
 }
 
+/// The host marks an access that may fault with an ES prefix, which does nothing, and which
+/// compilers never emit. Inlined copies keep it.
+pub(super) fn is_guarded(raw: &Instruction) -> bool {
+    raw.segment_prefix() == iced_x86::Register::ES
+}
+
+/// The size of the instruction that starts `code`, if it is an access to skip when it faults.
+pub fn guarded_size(code: &[u8]) -> Option<usize> {
+    Some(Decoder::new(64, code, DecoderOptions::NONE).decode())
+        .filter(is_guarded)
+        .map(|it| it.len())
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct Decoded {
     pub raw: Instruction,

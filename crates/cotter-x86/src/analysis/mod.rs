@@ -23,7 +23,7 @@ mod update;
 mod value;
 
 pub use compiler::{Compiler, Explanation, Treatment};
-pub use host::{Host, Obstacle};
+pub use host::{Host, Obstacle, guarded_size};
 pub(crate) use ir::{Block, End, Native, Op, Source};
 pub use plan::Plan;
 pub(crate) use plan::{Invocation, Step, Steps};

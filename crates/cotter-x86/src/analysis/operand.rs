@@ -313,7 +313,9 @@ impl Explorer<'_> {
 
 /// RSP, which is never a variable, marks the place of the new base.
 fn rebase(raw: &mut Instruction, variable: Variable, displacement: i64) -> Variable {
-    raw.set_segment_prefix(Register::None);
+    if !super::host::is_guarded(raw) {
+        raw.set_segment_prefix(Register::None);
+    }
     raw.set_memory_base(Register::RSP);
     raw.set_memory_index(Register::None);
     raw.set_memory_index_scale(1);

@@ -3,7 +3,7 @@
 use iced_x86::{Code, Instruction, MemoryOperand, Mnemonic as M, OpKind, Register};
 
 use super::explore::Explorer;
-use super::host::Decoded;
+use super::host::{Decoded, is_guarded};
 use super::ir::{Native, Op, Things};
 use super::operand::{frame_words, operand_size, with_part};
 use super::value::Value;
@@ -26,6 +26,10 @@ pub(super) fn plain(raw: Result<Instruction, iced_x86::IcedError>) -> Decoded {
 
 fn on_stack(offset: i32) -> MemoryOperand {
     MemoryOperand::with_base_displ(Register::RSP, offset.into())
+}
+
+fn is_set_on_condition(raw: &Instruction) -> bool {
+    (Code::Seto_rm8..=Code::Setg_rm8).contains(&raw.code())
 }
 
 /// What an instruction is known to produce.
@@ -101,6 +105,13 @@ impl Explorer<'_> {
             return steps
                 .into_iter()
                 .try_for_each(|raw| self.ordinary(&Decoded { raw, ..*decoded }));
+        }
+        // Whoever sets a register's low byte from a condition is done with the address in it.
+        if let Some(register) = Gpr::containing(raw.op0_register()).filter(|&it| it != Rsp)
+            && is_set_on_condition(&raw)
+            && self.state[register].is_virtual()
+        {
+            self.state[register] = Value::Junk;
         }
         let outcome = self.outcome(&raw);
         let target = Gpr::containing(raw.op0_register())
@@ -191,12 +202,13 @@ impl Explorer<'_> {
                 };
                 return Outcome { value: operand(1).constant().map(extend), flags: None };
             }
-            _ if (Code::Seto_rm8..=Code::Setg_rm8).contains(&raw.code()) => {
+            _ if is_set_on_condition(raw) => {
                 let holds =
                     self.state.flags.and_then(|flags| fold::holds(raw.condition_code(), flags));
                 return Outcome { value: holds.map(|it| Value::Constant(it.into())), flags: None };
             }
             (M::Xor | M::Sub, _) if is_twice => (Value::Constant(0), Value::Constant(0)),
+            (M::Tzcnt | M::Bsf | M::Bsr, _) => (Value::Constant(0), operand(1)),
             (M::Imul, 1) => return Outcome::default(),
             (_, 1) => (operand(0), Value::Constant(0)),
             (_, 2) => (operand(0), operand(1)),
@@ -317,6 +329,7 @@ impl Explorer<'_> {
             fixed: fixed_registers(&raw, reads | effects.writes),
             has_effect: (stores && (in_frame.is_none() || raw.has_lock_prefix()))
                 || is_ordering
+                || is_guarded(&raw)
                 || writes_vector,
             place,
         }));

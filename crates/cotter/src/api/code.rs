@@ -444,16 +444,26 @@ impl<T: Tool> Operand<'_, T> {
     /// ```
     ///
     /// # Panics
-    /// If the instruction is `enter` or a far branch.
+    /// Unless it [can be redirected](Self::can_be_redirected).
     #[track_caller]
     pub fn redirect(&self, register: ToolRegister) {
         let instruction = self.instruction;
-        let is_enter = instruction.mnemonic().to_string() == "enter";
-        assert!(
-            !is_enter && instruction.is_branch() == instruction.has_taken_edge(),
-            "the operands of `{instruction}` cannot be redirected"
-        );
-        instruction.split_repeats();
-        instruction.edit(Edit::Redirect(self.index, register.offset()));
+        assert!(self.can_be_redirected(), "the operands of `{instruction}` cannot be redirected");
+        let (site, arguments) = (instruction.before().order(i32::MAX), (arg::Thread, register));
+        let (size, is_written) = (self.size(), self.is_written());
+        if let Some((frame, _)) = instruction.entered_frame() {
+            instruction.delete();
+            site.call(arguments, move |(thread, address)| thread.0.enter_at(address, size, frame));
+        } else if instruction.is_branch() && !instruction.has_taken_edge() {
+            site.call(arguments, move |(thread, address)| thread.0.redirect(is_written, address));
+        } else {
+            instruction.split_repeats();
+            instruction.edit(Edit::Redirect(self.index, register.offset()));
+        }
+    }
+
+    /// Whether [`Self::redirect`] works, as it does for all but `enter` with a nesting level.
+    pub fn can_be_redirected(&self) -> bool {
+        self.instruction.entered_frame().is_none_or(|(_, level)| level == 0)
     }
 }

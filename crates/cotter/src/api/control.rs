@@ -9,6 +9,7 @@ use bytemuck::Pod;
 use cotter_x86::slots::Slots;
 
 use crate::StoppedThread;
+use crate::engine::regions::Region;
 use crate::engine::{self, Engine, Seat};
 use crate::linux::mapping::PAGE;
 use crate::linux::{memory, signal};
@@ -89,9 +90,17 @@ pub fn read_string(address: u64, limit: usize) -> Result<CString, BadAddress> {
 /// Writes to the program's memory. The tool's own memory counts as a bad address.
 pub fn write_memory(address: u64, bytes: &[u8]) -> Result<(), BadAddress> {
     by_pages(address, bytes.len(), |address, part| {
-        !crate::linux::mapping::is_hosts(address)
+        !crate::linux::mapping::host_area().contains(&address)
             && memory::write_bytes(address, &bytes[part]).is_ok()
     })
+}
+
+/// Gives the program zeroed, writable memory in the pages of `range` that nothing occupies, as if it
+/// had mapped them. Do not call it from [`Tool::trace`](crate::Tool::trace).
+pub fn provide_memory(range: Range<u64>, is_executable: bool) -> std::io::Result<()> {
+    let pages = range.start / PAGE * PAGE..range.end.saturating_add(PAGE - 1) / PAGE * PAGE;
+    let region = Region { writable: true, executable: is_executable, ..Region::default() };
+    Ok(memory::fill_gaps(pages, region, &mut engine::engine().space())?)
 }
 
 /// The calling thread's [number](crate::Thread::id), or `None` on a thread of the tool's own.
@@ -118,6 +127,11 @@ pub fn remove_instrumentation() {
 /// As [`remove_instrumentation`], for the traces that have any code in `range`.
 pub fn remove_instrumentation_in(range: Range<u64>) {
     Engine::if_started().inspect(|engine| engine.retranslate(range));
+}
+
+/// How many bytes of memory the code cache has at present.
+pub fn cache_memory() -> usize {
+    engine::cache::mapped_size()
 }
 
 /// Lets [`Tool::signal`](crate::Tool::signal) see `signal` even if the program ignores it, and if so

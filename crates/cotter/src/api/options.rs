@@ -7,9 +7,7 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 
 use crate::Format;
 
-const DEFAULT_CACHE_SIZE: usize = 256 << 20;
 const DEFAULT_HOT_THRESHOLD: i32 = 2_000;
-const CACHE_SIZES: std::ops::RangeInclusive<usize> = 64 << 10..=16 << 30;
 
 /// What to run, and how.
 #[derive(Clone, Debug, clap::Args)]
@@ -68,6 +66,11 @@ pub struct ReportOptions {
 }
 
 impl Options {
+    /// The default for [`Self::cache_size`].
+    pub const DEFAULT_CACHE_SIZE: usize = 256 << 20;
+    /// The values that [`Self::cache_size`] can have.
+    pub const CACHE_SIZES: std::ops::RangeInclusive<usize> = 64 << 10..=16 << 30;
+
     /// The defaults for `command`: a program and its arguments. It is for a tool that reads its
     /// command line in its own way.
     ///
@@ -78,7 +81,7 @@ impl Options {
         assert!(!command.is_empty(), "there is no program to run");
         Self {
             no_follow: false,
-            cache_size: DEFAULT_CACHE_SIZE,
+            cache_size: Self::DEFAULT_CACHE_SIZE,
             hot_threshold: DEFAULT_HOT_THRESHOLD,
             stats: false,
             perf_map: false,
@@ -107,7 +110,11 @@ fn parse_cache_size(text: &str) -> Result<usize, &'static str> {
         _ => return Err(expected),
     };
     let size = digits.parse::<usize>().map_err(|_| expected)?.saturating_mul(1 << shift);
-    if CACHE_SIZES.contains(&size) { Ok(size) } else { Err("the size must be from 64K to 16G") }
+    if Options::CACHE_SIZES.contains(&size) {
+        Ok(size)
+    } else {
+        Err("the size must be from 64K to 16G")
+    }
 }
 
 fn check_variable(setting: OsString) -> Result<OsString, &'static str> {

@@ -8,7 +8,9 @@ use std::sync::Arc;
 use cotter_x86::analysis::{self, Input};
 use cotter_x86::slots::MAX_ARGUMENTS;
 
+use crate::linux::host_memory::HostMemory;
 use crate::linux::mapping::PAGE;
+use crate::x86::guarded;
 use crate::{Tool, ToolRegister, arg};
 
 /// One word that a function is passed.
@@ -79,6 +81,11 @@ impl Call {
         })
     }
 
+    /// Whether the routine has any way through it that needs no full call. Finding out compiles it.
+    pub fn can_be_inlined(&self) -> bool {
+        analysis::Compiler::new(true, false).can_inline(&self.0, &HostMemory::default())
+    }
+
     /// Gives the call constant bytes, aligned to 16, that live as long as its code.
     #[must_use]
     pub fn with_data(self, bytes: &[u8]) -> Self {
@@ -88,18 +95,30 @@ impl Call {
 }
 
 /// Copies as far as the first byte that cannot be read or written, and returns how many that is.
-/// Either side may be the program's memory or the tool's.
+/// Either side may be the program's memory or the tool's. A routine that copies 1, 2, 4, 8, 16 or 32
+/// bytes needs no full call for it, unless that fails.
 ///
 /// # Safety
 /// Writing at `to`, if it is possible, must be sound. The program must have started.
+#[inline]
 pub unsafe fn copy(to: *mut u8, from: *const u8, length: usize) -> usize {
+    // SAFETY: the caller vouches for the destination.
+    unsafe {
+        if guarded::copy_small(to, from, length) { length } else { copy_pages(to, from, length) }
+    }
+}
+
+#[cold]
+#[inline(never)]
+unsafe fn copy_pages(to: *mut u8, from: *const u8, length: usize) -> usize {
+    guarded::forget_failure();
     let mut done = 0;
     while done < length {
         let (to, from) = (to.wrapping_add(done), from.wrapping_add(done));
         let room = |address: u64| (PAGE - address % PAGE) as usize;
         let part = (length - done).min(room(to as u64)).min(room(from as u64));
         // SAFETY: the caller vouches for the destination, and a fault is caught.
-        if !unsafe { crate::x86::guarded::copy(to, from, part) } {
+        if !unsafe { guarded::copy(to, from, part) } {
             break;
         }
         done += part;
@@ -124,4 +143,23 @@ pub type FaultHandler = fn(&libc::siginfo_t, &mut libc::ucontext_t) -> bool;
 /// inlined. If it returns `true`, that code goes on from the context. Only the first call counts.
 pub fn on_fault(handler: FaultHandler) {
     crate::blame::FAULT_HANDLER.get_or_init(|| handler);
+}
+
+/// A fault in the tool's code or Cotter's, which is about to end the process.
+#[derive(Clone, Copy, Debug)]
+pub struct Crash {
+    /// The signal.
+    pub signal: i32,
+    /// The address of the instruction, or of its routine if that is inlined.
+    pub code_address: u64,
+    /// Whether it is in an inlined routine.
+    pub is_inlined: bool,
+    /// Whether the thread has used up [its stack](crate::Layout::stack_size).
+    pub is_stack_overflow: bool,
+}
+
+/// Has `observer` called before Cotter reports a crash, perhaps as a signal handler. Only the first
+/// call counts.
+pub fn on_crash(observer: fn(Crash)) {
+    crate::blame::CRASH_OBSERVER.get_or_init(|| observer);
 }

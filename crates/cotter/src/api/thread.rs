@@ -109,6 +109,18 @@ impl<T: Tool> Thread<T> {
         self.0.is_diverted = true;
     }
 
+    /// Ends this thread once the routine returns, as if it had made the `exit` system call.
+    pub fn exit(&mut self, status: u8) {
+        self.0.end_soon(status);
+        self.0.is_diverted = true;
+    }
+
+    /// Starts another thread of the program's, with these registers and this one's signal mask. The
+    /// program's C library knows nothing of it. Returns the kernel's id for it.
+    pub fn spawn(&mut self, registers: Registers) -> std::io::Result<u32> {
+        Ok(self.0.spawn_for_tool(registers)? as u32)
+    }
+
     /// Calls a function of the program's with integer or pointer arguments. It runs instrumented, on
     /// this thread's stack. Returns the registers that it returns with; the thread's own do not change.
     ///

@@ -12,7 +12,7 @@ use super::gate::Doing;
 use super::stats::Stat;
 use super::{Thread, engine};
 use crate::linux::direct_calls;
-use crate::linux::signal::Fault;
+use crate::linux::signal::{Fault, Reminder};
 use crate::x86::switch::{self, Stop};
 use crate::x86::{features, flag, lookup, tool_call};
 
@@ -44,6 +44,9 @@ pub(super) struct Run<'a> {
     /// Stopping before the next instruction would only repeat the code that needed such a step.
     pub must_go_on: bool,
     pub fault: Option<Fault>,
+    /// How many steps in a row have found no point where the guest's state is known.
+    pub vain_steps: u32,
+    pub reminder: Option<Reminder>,
 }
 
 impl Thread {
@@ -63,6 +66,8 @@ impl Thread {
             suspended_flags: 0,
             must_go_on: false,
             fault: None,
+            vain_steps: 0,
+            reminder: None,
         };
         let (outcome, finished) = loop {
             if self.local.returns_generation.replace(generation.number) != generation.number {

@@ -1,6 +1,6 @@
 //! The core: threads run from the code cache, and come here when they need something.
 
-mod cache;
+pub mod cache;
 mod dispatch;
 mod escape;
 mod execute;

@@ -10,8 +10,12 @@ use cotter_x86::marks::{Borrowed, Observed, Recovery, Stage};
 use super::cache::Generation;
 use super::execute::{Ending, Outcome, Run};
 use super::{Thread, engine};
+use crate::linux::signal::Reminder;
 use crate::message::fatal;
-use crate::x86::flag;
+use crate::x86::{flag, guarded};
+
+/// How many steps to take before a routine is let run for a while.
+const PATIENCE: u32 = 400;
 
 impl Thread {
     /// Ends the run if the guest's state is known at `address`. Otherwise the run goes on, a host
@@ -44,6 +48,10 @@ impl Thread {
                 if located.is_none()
                     && let Some((site, function)) = run.generation.inlined_at(address) =>
             {
+                // SAFETY: the address is in the cache.
+                if fault.is_on_operand() && unsafe { guarded::skip_access(&mut run.resume) } {
+                    return None;
+                }
                 self.context.rip = site;
                 crate::blame::inlined_routine_crashed(&fault, function);
             }
@@ -56,6 +64,12 @@ impl Thread {
             _ => {}
         }
 
+        run.vain_steps = if located.is_none() { run.vain_steps + 1 } else { 0 };
+        if run.vain_steps >= PATIENCE && !run.guest_traps && run.suspended_flags == 0 {
+            // An inlined routine is in a long loop, which stepping would slow a thousandfold.
+            (run.vain_steps, run.reminder) = (0, Reminder::set());
+            run.stepping = run.reminder.is_none();
+        }
         let (located, stage) = located.zip(stage)?;
         let finished =
             iterated || stage == Stage::Returned || (stage == Stage::Start && run.has_stepped);

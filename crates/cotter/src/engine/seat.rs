@@ -11,11 +11,13 @@ use rustix::io::Errno;
 use super::gate::Phase;
 use super::{Hooks, Process, Thread, lock, tallies};
 use crate::linux::host_tls::HostTls;
+use crate::linux::layout;
 use crate::linux::mapping::{Mapping, PAGE};
 use crate::linux::seccomp::Seccomp;
 use crate::x86::Local;
 
-const STACK_BYTES: u64 = 4 << 20;
+/// A function with a large frame would step over a single page.
+const GUARD_BYTES: u64 = 256 << 10;
 /// Enough to read debug information for the backtrace of a crash.
 const SIGNAL_STACK_BYTES: u64 = 512 << 10;
 
@@ -28,7 +30,7 @@ static UNOWNED: Mutex<Vacancies> = Mutex::new(Vacancies(VecDeque::new()));
 
 /// Seats are reused and never freed, so a seat's tallies add up over all threads that had it.
 pub struct Seat {
-    /// A guard page, the engine's stack, the signal stack, and the memory at the GS base.
+    /// A guard, the engine's stack, the signal stack, and the memory at the GS base.
     memory: Mapping,
     tls: OnceLock<HostTls>,
     process: Mutex<Option<Arc<Process>>>,
@@ -67,10 +69,11 @@ impl Seat {
     }
 
     fn create(state_bytes: usize) -> Result<&'static Self, Errno> {
-        let fixed = (PAGE + STACK_BYTES + SIGNAL_STACK_BYTES) as usize + Self::state_offset();
+        let stacks = GUARD_BYTES + layout::stack_size() + SIGNAL_STACK_BYTES;
+        let fixed = stacks as usize + Self::state_offset();
         let memory =
             Mapping::for_host(fixed + state_bytes.next_multiple_of(PAGE as usize), PAGE as usize)?;
-        memory.guard_first_page()?;
+        memory.guard_start(GUARD_BYTES)?;
         let seat = Box::leak(Box::new(Self {
             memory,
             tls: OnceLock::new(),
@@ -172,7 +175,12 @@ impl Seat {
     }
 
     fn stack(&self) -> std::ops::Range<u64> {
-        self.memory.start() + PAGE..self.memory.start() + PAGE + STACK_BYTES
+        self.guard().end..self.guard().end + layout::stack_size()
+    }
+
+    /// What a thread runs into when it overflows the engine's stack.
+    pub fn guard(&self) -> std::ops::Range<u64> {
+        self.memory.start()..self.memory.start() + GUARD_BYTES
     }
 
     /// Where the engine's stack starts. Host TLS, if the seat has made any, lies above.

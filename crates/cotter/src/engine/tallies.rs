@@ -25,7 +25,7 @@ const SPREAD: u64 = 4;
 pub static CAPACITY: LazyLock<usize> = LazyLock::new(|| {
     let is_limited =
         [Resource::As, Resource::Data].iter().any(|&it| getrlimit(it).maximum.is_some());
-    if is_limited { 1 << 17 } else { 1 << 22 }
+    if is_limited || crate::linux::layout::Area::Host.range().is_some() { 1 << 17 } else { 1 << 22 }
 });
 
 pub static TALLIES: LazyLock<Mutex<Tallies>> = LazyLock::new(Mutex::default);

@@ -12,7 +12,7 @@ use super::{Process, Seat};
 use crate::linux::ThreadState;
 use crate::linux::memory;
 use crate::linux::signal::Fault;
-use crate::x86::{Local, Registers};
+use crate::x86::{Local, Redirection, Registers};
 
 /// Handlers nest no deeper than this in practice. Those that never return leave entries behind.
 const REMEMBERED_INTERRUPTIONS: usize = 32;
@@ -29,6 +29,7 @@ pub struct Thread {
     pub version: Version,
     /// The tool has sent the thread elsewhere, so the rest of the trace must not run.
     pub is_diverted: bool,
+    pub redirection: Redirection,
     /// How many calls of the guest's functions the tool is in the middle of.
     pub nesting: usize,
     /// RIP, RSP and the version, for each signal that came in another version than the first.
@@ -61,6 +62,7 @@ impl Thread {
             os,
             version: Version::default(),
             is_diverted: false,
+            redirection: Redirection::default(),
             nesting: 0,
             interruptions: Vec::new(),
             generation: None,

@@ -78,6 +78,10 @@ impl Handoff {
         Ok((call, file.into()))
     }
 
+    pub fn is_waiting() -> bool {
+        std::env::var_os(VARIABLE).is_some()
+    }
+
     /// The state that an earlier host left for this one, if there was one.
     pub fn receive() -> Option<Result<Self, String>> {
         let number = std::env::var(VARIABLE).ok()?;
@@ -97,7 +101,9 @@ impl Handoff {
 /// Whether a new host would find its libraries, which it might not after a `chroot`.
 pub fn host_can_start() -> bool {
     let is_missing = |name: &CStr| {
+        // A library that was loaded from memory is made afresh.
         name.to_bytes().starts_with(b"/")
+            && !name.to_bytes().starts_with(b"/proc/")
             && rustix::fs::access(name, rustix::fs::Access::READ_OK).is_err()
     };
     super::host_memory::find_in_images(|image| is_missing(image.name).then_some(())).is_none()

@@ -44,9 +44,11 @@ pub fn note_vdso(range: Range<u64>) {
 
 /// The guest has mapped executable pages of a file, from `offset` on, at `address`.
 pub fn note_mapping(fd: BorrowedFd, address: u64, offset: u64) {
-    let is_known = [&LOADED, &PENDING]
-        .iter()
-        .any(|list| lock(list).iter().any(|it| it.range().contains(&address)));
+    // A library may lie in a gap between another image's segments.
+    let has_page = |image: &Image| {
+        image.segments().iter().any(|it| overlap(&it.range, &(address..address + PAGE)))
+    };
+    let is_known = [&LOADED, &PENDING].iter().any(|list| lock(list).iter().any(has_page));
     let Some(file) = (!is_known).then(|| read(fd)).flatten() else { return };
     let segment =
         file.segments().iter().find(|it| it.is_executable && it.offset / PAGE == offset / PAGE);

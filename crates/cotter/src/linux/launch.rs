@@ -86,6 +86,13 @@ fn steers_loader(entry: &CString) -> bool {
         || entry.starts_with(b"GLIBC_TUNABLES=")
 }
 
+/// Whether [`run`](crate::run) will start the tool's binary again, from its `main`. It does when
+/// `LD_PRELOAD` or the like is set, since that is meant for the program. A tool can leave its
+/// preparations for then.
+pub fn will_restart() -> bool {
+    !Handoff::is_waiting() && inherited::get().environment().iter().any(steers_loader)
+}
+
 /// The host's arguments, less the program's: each `exec` would only carry them along.
 fn host_arguments(command: &[OsString]) -> Vec<CString> {
     let all: Vec<OsString> = std::env::args_os().collect();
@@ -176,10 +183,13 @@ pub fn launch(
         return Err(format!("needs {missing}").into());
     }
     if let Some(handoff) = Handoff::receive() {
-        return start::start(tool, handoff?);
+        let mut handoff = handoff?;
+        // The tool may have found only now that it needs full calls.
+        handoff.settings.inlines &= !options.no_inline;
+        return start::start(tool, handoff);
     }
     let mut handoff = first_handoff(options, report, tool.prints())?;
-    if !inherited::get().environment().iter().any(steers_loader) {
+    if !will_restart() {
         return start::start(tool, handoff);
     }
     // The loader has put the guest's preloaded libraries into this host, so start a clean one.

@@ -15,7 +15,7 @@ use rustix::io::Errno;
 use super::descriptors::Role;
 use super::mapping::{Mapping, PAGE};
 use super::signal::SignalSet;
-use super::{sys, tool_descriptors};
+use super::{layout, sys, tool_descriptors};
 use crate::engine::Seat;
 use crate::x86::Local;
 
@@ -216,6 +216,36 @@ pub fn install() {
         Some(original) => ORIGINAL_CREATE.store(original, Relaxed),
         None => _ = patches.pop(),
     }
+    apply(patches);
+}
+
+/// Makes libc take all further memory through [`layout`].
+pub fn divert_mappings() {
+    const HEAP_GROWTH: c_int = 1 << 20;
+    extern "C" fn map(a: u64, b: u64, c: u64, d: u64, e: u64, f: u64) -> i64 {
+        returned(layout::map_for_libc([a, b, c, d, e, f]))
+    }
+    extern "C" fn unmap(address: u64, length: u64) -> i64 {
+        let outcome = call(SYS_munmap, [address, length, 0, 0]);
+        returned(outcome.inspect(|_| layout::note_unmapped(length)))
+    }
+    /// When the break cannot move, `malloc` turns to `mmap`.
+    extern "C" fn refuse() -> i64 {
+        returned(Err(Errno::NOMEM))
+    }
+    // SAFETY: these only give back the heap's spare room, and tune the allocator.
+    unsafe {
+        malloc_trim(0);
+        mallopt(M_TOP_PAD, HEAP_GROWTH);
+    }
+    let patches =
+        [(c"mmap", map as *const ()), (c"munmap", unmap as _), (c"sbrk", refuse as _)].into_iter();
+    let jump = |(name, to)| Some((symbol(name)?, cotter_x86::patch::far_jump(to as u64)));
+    apply(patches.filter_map(jump).collect());
+}
+
+/// Overwrites the start of each function with its jump.
+fn apply(mut patches: Vec<(u64, Vec<u8>)>) {
     // A preloaded library may have some of them, so each page is opened on its own.
     patches.sort_unstable();
     for group in patches.chunk_by(|a, b| b.0 - a.0 < 256 * PAGE) {
@@ -225,7 +255,7 @@ pub fn install() {
         };
         if protect(PROT_WRITE).is_ok() {
             for (function, jump) in group {
-                // SAFETY: no other thread exists yet, and each function is longer than the jump.
+                // SAFETY: no other thread is in them, and each function is longer than the jump.
                 unsafe {
                     (*function as *mut u8).copy_from_nonoverlapping(jump.as_ptr(), jump.len())
                 };

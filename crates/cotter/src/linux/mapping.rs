@@ -11,6 +11,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use rustix::io::Errno;
 use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
 
+use super::layout::Area;
+
 pub const PAGE: u64 = 4096;
 pub const HUGE_PAGE: u64 = 2 << 20;
 
@@ -30,15 +32,15 @@ pub fn guest_program_address() -> u64 {
     anchor() - GUEST_HEAP_ROOM
 }
 
-fn host_hint(size: u64) -> u64 {
+pub(super) fn host_hint(size: u64) -> u64 {
     static USED: AtomicU64 = AtomicU64::new(0);
     anchor() + HOST_HEAP_ROOM + USED.fetch_add(size, Relaxed) % HOST_MAPPING_ROOM
 }
 
-/// Whether `address` is in the host's program, heap or mappings. Its libraries lie among the guest's.
-pub fn is_hosts(address: u64) -> bool {
+/// Where the host's program, heap and mappings are. Its libraries lie among the guest's.
+pub fn host_area() -> Range<u64> {
     const LARGEST_PROGRAM: u64 = 1 << 28;
-    (anchor() - LARGEST_PROGRAM..anchor() + HOST_HEAP_ROOM + HOST_MAPPING_ROOM).contains(&address)
+    anchor() - LARGEST_PROGRAM..anchor() + HOST_HEAP_ROOM + HOST_MAPPING_ROOM
 }
 
 pub fn confine_host_heap() {
@@ -75,18 +77,30 @@ impl Mapping {
         Ok(Self(start as u64..start as u64 + size))
     }
 
+    fn in_area(area: Area, size: u64, protection: ProtFlags) -> Result<Self, Errno> {
+        let start = area.place(size, |address, flags| {
+            let flags = MapFlags::from_bits_retain(flags as u32);
+            Ok(std::mem::ManuallyDrop::new(Self::new(address, size, protection, flags)?).start())
+        })?;
+        Ok(Self(start..start + size))
+    }
+
     pub fn near(hint: u64, size: u64) -> Result<Self, Errno> {
         Self::new(hint, size, ProtFlags::empty(), MapFlags::empty())
     }
 
     pub fn at(address: u64, size: u64) -> Result<Self, Errno> {
+        if !Area::Host.allows(&(address..address + size)) {
+            return Err(Errno::EXIST);
+        }
         Self::new(address, size, ProtFlags::empty(), MapFlags::FIXED_NOREPLACE)
     }
 
     pub fn for_host(size: usize, alignment: usize) -> Result<Self, Errno> {
         let (size, alignment) = ((size as u64).next_multiple_of(PAGE), alignment as u64);
         let padded = size + alignment - PAGE;
-        let whole = std::mem::ManuallyDrop::new(Self::near(host_hint(padded), padded)?);
+        let whole =
+            std::mem::ManuallyDrop::new(Self::in_area(Area::Host, padded, ProtFlags::empty())?);
         let start = whole.start().next_multiple_of(alignment);
         drop((Self(whole.start()..start), Self(start + size..whole.0.end)));
         Ok(Self(start..start + size))
@@ -94,8 +108,13 @@ impl Mapping {
 
     /// Writable and executable memory, at exactly `address` if one is given.
     pub fn executable(address: Option<u64>, size: u64) -> Result<Self, Errno> {
-        let flags = if address.is_some() { MapFlags::FIXED_NOREPLACE } else { MapFlags::empty() };
-        Self::new(address.unwrap_or_else(|| host_hint(size)), size, ProtFlags::EXEC, flags)
+        match address {
+            None => Self::in_area(Area::Cache, size, ProtFlags::EXEC),
+            Some(start) if Area::Cache.allows(&(start..start + size)) => {
+                Self::new(start, size, ProtFlags::EXEC, MapFlags::FIXED_NOREPLACE)
+            }
+            Some(_) => Err(Errno::EXIST),
+        }
     }
 
     pub fn start(&self) -> u64 {
@@ -123,9 +142,9 @@ impl Mapping {
         }
     }
 
-    pub fn guard_first_page(&self) -> Result<(), Errno> {
-        // SAFETY: the page is this mapping's, and is not in use.
-        unsafe { mm::mprotect(self.start() as _, PAGE as usize, MprotectFlags::empty()) }
+    pub fn guard_start(&self, size: u64) -> Result<(), Errno> {
+        // SAFETY: the pages are this mapping's, and are not in use.
+        unsafe { mm::mprotect(self.start() as _, size as usize, MprotectFlags::empty()) }
     }
 }
 

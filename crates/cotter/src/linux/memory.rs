@@ -3,11 +3,15 @@
 //! The guest can reach the host's memory too, and these functions let it do no more than that.
 
 use std::ffi::CString;
+use std::ops::Range;
 
 use bytemuck::{AnyBitPattern, NoUninit, Pod};
 use rustix::io::Errno;
+use rustix::mm::{self, MapFlags, ProtFlags};
 
 use super::mapping::PAGE;
+use crate::engine::Space;
+use crate::engine::regions::Region;
 use crate::x86::{guarded, vector};
 
 pub fn read_bytes(address: u64, into: &mut [u8]) -> Result<(), Errno> {
@@ -64,4 +68,24 @@ pub fn read_string(address: u64, limit: usize, too_long: Errno) -> Result<CStrin
 
 pub fn read_path(address: u64) -> Result<CString, Errno> {
     read_string(address, libc::PATH_MAX as usize, Errno::NAMETOOLONG)
+}
+
+/// Maps those of `pages` that are free, as a writable `region` of the guest's.
+pub fn fill_gaps(pages: Range<u64>, region: Region, space: &mut Space) -> Result<(), Errno> {
+    let size = pages.end.saturating_sub(pages.start);
+    let mut access = ProtFlags::READ | ProtFlags::WRITE;
+    access.set(ProtFlags::EXEC, region.executable);
+    let flags = MapFlags::PRIVATE | MapFlags::NORESERVE | MapFlags::FIXED_NOREPLACE;
+    // SAFETY: it replaces nothing.
+    match unsafe { mm::mmap_anonymous(pages.start as _, size as usize, access, flags) } {
+        Ok(_) => space.replace(pages, Some(region)),
+        Err(Errno::EXIST) if size > PAGE => {
+            let middle = pages.start + size / PAGE / 2 * PAGE;
+            fill_gaps(pages.start..middle, region, space)?;
+            fill_gaps(middle..pages.end, region, space)?;
+        }
+        Err(Errno::EXIST) => {}
+        Err(error) => return Err(error),
+    }
+    Ok(())
 }

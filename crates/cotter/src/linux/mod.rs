@@ -9,6 +9,7 @@ pub mod host_tls;
 pub mod images;
 mod inherited;
 pub mod launch;
+pub mod layout;
 mod libc_gate;
 pub mod limits;
 mod loader;

@@ -1,6 +1,6 @@
 //! The work of the instructions that cannot run from the cache.
 
-use cotter_x86::Gpr::{Rax, Rbx, Rcx, Rdx, Rsp};
+use cotter_x86::Gpr::{Rax, Rbp, Rbx, Rcx, Rdx, Rsp};
 use cotter_x86::{DecodedTrace, Emulated, Source};
 
 use super::features::{self, VENDOR};
@@ -24,7 +24,34 @@ fn write(address: u64, size: usize, value: u64) -> Result<(), Box<Fault>> {
         .map_err(|_| Fault::write(address).into())
 }
 
+/// The addresses that the tool has given the emulated instruction at `rip` to read and to write.
+#[derive(Clone, Copy, Default)]
+pub struct Redirection {
+    rip: u64,
+    addresses: [Option<u64>; 2],
+}
+
 impl Thread {
+    /// Gives one operand of the instruction at RIP another address.
+    pub(crate) fn redirect(&mut self, is_written: bool, address: u64) {
+        if self.redirection.rip != self.context.rip {
+            self.redirection = Redirection { rip: self.context.rip, ..Redirection::default() };
+        }
+        self.redirection.addresses[usize::from(is_written)] = Some(address);
+    }
+
+    /// Does the work of `enter` with no nesting level, but saves the frame pointer at `address`.
+    pub(crate) fn enter_at(&mut self, address: u64, size: usize, frame: u16) {
+        let context = &mut self.context;
+        if let Err(fault) = write(address, size, context[Rbp]) {
+            self.is_diverted = true;
+            return self.raise(*fault);
+        }
+        let (top, mask) = (context[Rsp].wrapping_sub(size as u64), u64::MAX >> (64 - 8 * size));
+        context[Rbp] = context[Rbp] & !mask | top & mask;
+        context[Rsp] = top.wrapping_sub(frame.into());
+    }
+
     /// Runs the instruction of `length` bytes at RIP. A fault leaves the registers as they were.
     pub(crate) fn emulate(&mut self, length: usize) -> Result<(), Box<Fault>> {
         let address = self.context.rip;
@@ -32,10 +59,14 @@ impl Thread {
         memory::read_code(address, code).map_err(|_| Fault::fetch(address))?;
         let mut trace = DecodedTrace::default();
         trace.decode(address, code, *VENDOR).map_err(|_| Fault::illegal(address))?;
+        let is_redirected = self.redirection.rip == address;
+        let [source, destination] =
+            if is_redirected { std::mem::take(&mut self.redirection).addresses } else { [None; 2] };
         let (context, instruction) = (&mut self.context, trace.instructions()[0]);
         let stack = context[Rsp];
-        let stacked =
-            |index: usize, size: usize| read(stack.wrapping_add((index * size) as u64), size);
+        let stacked = |index: usize, size: usize| {
+            read(source.unwrap_or(stack).wrapping_add((index * size) as u64), size)
+        };
         // If the code has changed since its translation, it now runs afresh.
         let Some(work) = instruction.emulated(&context.gprs, context.fs_base, context.gs_base)
         else {
@@ -70,11 +101,13 @@ impl Thread {
                 context[Rsp] += popped as u64;
             }
             Emulated::FarBranch { pointer, size, is_call } => {
+                let pointer = source.unwrap_or(pointer);
                 let target =
                     far_target(address, read(pointer, size)?, read(pointer + size as u64, 2)?)?;
                 if is_call {
-                    write(stack.wrapping_sub(size as u64), size, USER_CODE_64)?;
-                    write(stack.wrapping_sub(2 * size as u64), size, next)?;
+                    let pushed = destination.unwrap_or(stack.wrapping_sub(2 * size as u64));
+                    write(pushed.wrapping_add(size as u64), size, USER_CODE_64)?;
+                    write(pushed, size, next)?;
                     context[Rsp] -= 2 * size as u64;
                 }
                 next = target;

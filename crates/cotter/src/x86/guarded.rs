@@ -1,9 +1,14 @@
 //! Accesses that may fault, and then report it instead of raising a signal.
 
-use std::arch::global_asm;
+use std::arch::{asm, global_asm};
+use std::mem::offset_of;
+
+use cotter_x86::analysis::guarded_size;
+use cotter_x86::slots::Slots;
 
 use super::switch::label;
 use super::vector::VectorState;
+use super::{Local, read_slot};
 
 global_asm!(
     r#"
@@ -61,4 +66,71 @@ pub fn recover(rip: &mut u64) -> bool {
         *rip = label!(cotter_guard_failed);
     }
     is_guarded
+}
+
+/// If the instruction at `rip`, which has faulted on its operand, is one of [`copy_small`]'s or an
+/// inlined copy of one, notes the failure and moves on.
+///
+/// # Safety
+/// `rip` must be in the host's code or in the cache.
+pub unsafe fn skip_access(rip: &mut u64) -> bool {
+    // SAFETY: the caller says that it is code, and more code follows any access.
+    let size = guarded_size(unsafe { &*(*rip as *const [u8; 15]) });
+    size.inspect(|&size| {
+        *rip += size as u64;
+        Local::current().slots.access_failed.set(1);
+    })
+    .is_some()
+}
+
+#[inline(always)]
+fn has_failed() -> bool {
+    // SAFETY: the offset is a word's.
+    unsafe { read_slot(offset_of!(Slots, access_failed)) != 0 }
+}
+
+/// Call it after [`copy_small`] has returned `false`.
+#[inline(always)]
+pub fn forget_failure() {
+    // SAFETY: the flag is clear already. The analysis compiler stops here, and so leaves out the
+    // slow path that follows.
+    unsafe { asm!("cld", options(nomem, nostack)) };
+    Local::current().slots.access_failed.set(0);
+}
+
+/// As [`copy`] for the sizes of registers, in a form that can be inlined. It fails for the others.
+///
+/// # Safety
+/// Writing at `to`, if it is possible, must be sound.
+#[inline(always)]
+pub unsafe fn copy_small(to: *mut u8, from: *const u8, length: usize) -> bool {
+    macro_rules! in_pieces {
+        ($load:literal, $store:literal, $($piece:ident at $offset:literal),+) => {{
+            $(let $piece: u64;
+            asm!($load, lateout(reg) $piece, in(reg) from, const $offset, options(nostack, preserves_flags));)+
+            !has_failed() && {
+                $(asm!($store, in(reg) $piece, in(reg) to, const $offset, options(nostack, preserves_flags));)+
+                !has_failed()
+            }
+        }};
+    }
+    macro_rules! in_words {
+        ($($pieces:tt)+) => { in_pieces!("mov {0}, es:[{1} + {2}]", "mov es:[{1} + {2}], {0}", $($pieces)+) };
+    }
+    // SAFETY: the caller vouches for the destination, and an access that faults is skipped.
+    unsafe {
+        match length {
+            1 => {
+                in_pieces!("movzx {0:e}, byte ptr es:[{1} + {2}]", "mov es:[{1} + {2}], {0:l}", a at 0)
+            }
+            2 => {
+                in_pieces!("movzx {0:e}, word ptr es:[{1} + {2}]", "mov es:[{1} + {2}], {0:x}", a at 0)
+            }
+            4 => in_pieces!("mov {0:e}, es:[{1} + {2}]", "mov es:[{1} + {2}], {0:e}", a at 0),
+            8 => in_words!(a at 0),
+            16 => in_words!(a at 0, b at 8),
+            32 => in_words!(a at 0, b at 8, c at 16, d at 24),
+            _ => false,
+        }
+    }
 }

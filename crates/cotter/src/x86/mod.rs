@@ -12,5 +12,6 @@ pub mod switch;
 pub mod tool_call;
 pub mod vector;
 
+pub use emulate::Redirection;
 pub use local::{Local, fs_base, read_slot, write_slot};
 pub use registers::{Registers, flag};

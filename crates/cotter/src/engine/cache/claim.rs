@@ -10,6 +10,10 @@ use crate::linux::mapping::Mapping;
 /// Those of all generations that are still mapped.
 static CLAIMED: Mutex<Vec<Range<u64>>> = Mutex::new(Vec::new());
 
+pub fn mapped_size() -> usize {
+    lock(&CLAIMED).iter().map(|claimed| (claimed.end - claimed.start) as usize).sum()
+}
+
 pub fn any_in(range: &Range<u64>) -> bool {
     lock(&CLAIMED).iter().any(|claimed| overlap(claimed, range))
 }

@@ -7,12 +7,12 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::abi::UserContext;
-use super::{Action, Fault, SigInfo, SignalSet};
+use super::{Action, Fault, Reminder, SigInfo, SignalSet};
 use crate::linux::sys;
 use crate::x86::{Local, flag, guarded, kernel_call, switch};
 
 /// The engine interrupts a thread with this. If it meets a real fault of this kind, that recurs.
-const KICK: i32 = libc::SIGFPE;
+pub(super) const KICK: i32 = libc::SIGFPE;
 const KICK_CODE: i32 = -0x636f;
 
 pub fn kick(tid: u64) {
@@ -77,9 +77,12 @@ pub extern "sysv64" fn catch(signal: i32, info: &SigInfo, context: &mut UserCont
             caught.has_fault.store(true, Release);
         }
         Some(_) if guarded::recover(&mut context.rip) => {}
+        // SAFETY: the host has just fetched an instruction there.
+        Some(fault)
+            if fault.is_on_operand() && unsafe { guarded::skip_access(&mut context.rip) } => {}
         Some(_) if crate::blame::tool_recovers(info, context) => {}
         Some(_) => crash(info, context.rip),
-        None if (signal, info.code) == (KICK, KICK_CODE) => {
+        None if (signal, info.code) == (KICK, KICK_CODE) || Reminder::has_sent(info) => {
             local.attention.store(true, Release);
             kernel_call::interrupt(&mut context.rip);
         }

@@ -15,6 +15,17 @@ impl Thread {
         self.os.signals.fault = Some(fault);
     }
 
+    /// Makes the thread end before it runs any more of the guest.
+    pub fn end_soon(&mut self, status: u8) {
+        (self.os.signals.ending, self.os.signals.mask_is_stale) = (Some(status), true);
+    }
+
+    fn requeue_for_others(&self) {
+        while let Some(info) = self.local.caught.take(SignalSet::ASYNCHRONOUS) {
+            sys::send_to_process(&info);
+        }
+    }
+
     /// Acts on all signals that are due. Returns whether there were any.
     pub fn deliver_signals(&mut self) -> bool {
         let signals = &self.os.signals;
@@ -32,8 +43,12 @@ impl Thread {
             let passed_on = &mut self.os.signals.passed_on;
             if let Some(&status) = self.process.exit_request.get() {
                 self.exit_now(status);
+            } else if let Some(status) = self.os.signals.ending {
+                sys::set_signal_mask(SignalSet::ASYNCHRONOUS);
+                self.requeue_for_others();
+                self.end_thread(Exit::Status(status), status.into());
             } else if let Some(fault) = self.os.signals.fault.take() {
-                if self.offer(&fault.info, true) {
+                if self.offer(&fault.info, fault.is_from_processor) {
                     self.deliver_fault(&fault);
                 }
             } else if let Some(index) =
@@ -117,10 +132,13 @@ impl Thread {
         self.note_interruption();
         let from = self.context.clone();
         if self.push_frame(info, &action, extra_flags).is_none() {
-            if signal == libc::SIGSEGV {
+            if signal != libc::SIGSEGV {
+                self.raise(Fault::bad_frame());
+            } else if self.offer(&Fault::bad_frame().info, false) {
+                // The kernel sends this second one too, but lets no handler have it.
                 self.die(signal);
             }
-            return self.raise(Fault::bad_frame());
+            return;
         }
         let own =
             if action.has(libc::SA_NODEFER) { SignalSet::EMPTY } else { SignalSet::of(&[signal]) };

@@ -37,7 +37,7 @@ pub struct Fault {
     pub(super) info: SigInfo,
     trap: Trap,
     /// Otherwise it is the kernel that objects, and `trap` says nothing.
-    is_from_processor: bool,
+    pub(super) is_from_processor: bool,
     /// The instruction has not run, so the processor sets the resume flag.
     is_restartable: bool,
     /// The processor might know the instruction, though the decoder does not.
@@ -144,6 +144,12 @@ impl Fault {
 
     pub fn is_restartable(&self) -> bool {
         self.is_restartable
+    }
+
+    /// Whether the instruction could be fetched, and its operand is what failed.
+    pub fn is_on_operand(&self) -> bool {
+        [SIGSEGV, SIGBUS].contains(&self.info.signal)
+            && (self.trap.number != PAGE_FAULT || self.trap.error & FETCH == 0)
     }
 
     pub fn is_misalignment(&self) -> bool {

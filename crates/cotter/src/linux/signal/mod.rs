@@ -10,6 +10,7 @@ mod fault;
 mod frame;
 mod intercept;
 mod mask;
+mod reminder;
 
 pub use abi::{Action, SigInfo, SignalSet, Stack};
 pub use actions::Actions;
@@ -17,6 +18,7 @@ pub use alternate_stack::AlternateStack;
 pub use catch::{Caught, catch, die_at_once, kick};
 pub use fault::Fault;
 pub use intercept::intercept;
+pub use reminder::Reminder;
 
 /// A guest thread's signal state.
 pub struct ThreadSignals {
@@ -27,6 +29,8 @@ pub struct ThreadSignals {
     /// The real mask may differ from what `mask` calls for.
     mask_is_stale: bool,
     fault: Option<Fault>,
+    /// The status that the tool wants the thread to end with.
+    ending: Option<u8>,
     /// Signals that the tool saw although the guest blocks them, and then passed on.
     passed_on: Vec<SigInfo>,
     /// Every frame repeats the details of the thread's last fault.
@@ -41,6 +45,7 @@ impl ThreadSignals {
             waiting_mask: None,
             mask_is_stale: true,
             fault: None,
+            ending: None,
             passed_on: Vec::new(),
             last_trap: fault::Trap::default(),
         }

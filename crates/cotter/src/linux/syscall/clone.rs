@@ -91,11 +91,23 @@ impl Thread {
     pub(super) fn clone_task(&mut self, call: &Call) -> Outcome {
         let request = Request::of(call)?;
         self.block_for_now(SignalSet::ASYNCHRONOUS)?;
-        Ok(if request.has(CLONE_VM) {
-            self.spawn(call, &request)
-        } else {
-            self.fork(call, &request)
-        }?)
+        if !request.has(CLONE_VM) {
+            return Ok(self.fork(call, &request)?);
+        }
+        let mut context = self.context.clone();
+        request.start_child(&mut context);
+        Ok(self.spawn(call, &request, context)?)
+    }
+
+    /// Starts a thread that the guest has not asked for.
+    pub fn spawn_for_tool(&mut self, context: Registers) -> Result<u64, Errno> {
+        let flags =
+            CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD | CLONE_SYSVSEM;
+        let call = Call { number: SYS_clone, arguments: [flags as u64, 0, 0, 0, 0, 0] };
+        let mask = sys::block_all_signals();
+        let result = Request::of(&call).and_then(|request| self.spawn(&call, &request, context));
+        sys::set_signal_mask(mask);
+        result
     }
 
     /// The child goes on from here, in a copy of the engine.
@@ -141,7 +153,7 @@ impl Thread {
     }
 
     /// The child shares the address space, and gets a seat of its own.
-    fn spawn(&mut self, call: &Call, request: &Request) -> Result<u64, Errno> {
+    fn spawn(&mut self, call: &Call, request: &Request, context: Registers) -> Result<u64, Errno> {
         let (is_thread, parent_waits) = (request.has(CLONE_THREAD), request.has(CLONE_VFORK));
         let process = match &self.process.actions {
             _ if is_thread => Arc::clone(&self.process),
@@ -150,7 +162,7 @@ impl Thread {
         };
         let seat = Seat::take(&process, engine().tool)?;
         process.live_threads.fetch_add(is_thread.into(), AcqRel);
-        let result = self.start_in(seat, &process, call, request);
+        let result = self.start_in(seat, &process, call, request, context);
         if result.is_err() || (parent_waits && !is_thread) {
             process.live_threads.fetch_sub(is_thread.into(), AcqRel);
             seat.vacant.store(true, Release);
@@ -165,6 +177,7 @@ impl Thread {
         process: &Arc<crate::engine::Process>,
         call: &Call,
         request: &Request,
+        context: Registers,
     ) -> Result<u64, Errno> {
         let parent_waits = request.has(CLONE_VFORK);
         let host_fs_base = if parent_waits { fs_base() } else { seat.provide_tls()?.fs_base };
@@ -173,8 +186,7 @@ impl Thread {
             os.signals.alternate_stack = self.os.signals.alternate_stack;
         }
         os.frees_own_seat = !parent_waits && !request.has(CLONE_THREAD);
-        let thread = Thread::create(seat, Arc::clone(process), self.context.clone(), os);
-        request.start_child(&mut thread.context);
+        let thread = Thread::create(seat, Arc::clone(process), context, os);
         thread.take_number();
         let local = thread.local;
         seat.seccomp.set(self.seat.seccomp.policy().clone());

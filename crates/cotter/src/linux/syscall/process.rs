@@ -26,7 +26,7 @@ impl Thread {
     }
 
     /// Signals must be blocked. If this is the last thread, the process ends as `exit` says.
-    pub(super) fn end_thread(&mut self, exit: Exit, status: u64) -> ! {
+    pub(in crate::linux) fn end_thread(&mut self, exit: Exit, status: u64) -> ! {
         if self.process.live_threads.fetch_sub(1, AcqRel) == 1 {
             match exit {
                 Exit::Signal(signal) => self.die(signal),
