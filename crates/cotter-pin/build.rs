@@ -44,7 +44,7 @@ fn archive(out: &Path) -> Vec<u8> {
     let mut files = vec![
         (PathBuf::from("extras/xed-intel64/lib/libxed.so"), library),
         ("intel64/runtime/pincrt/crtbeginS.o".into(), object("handle")),
-        ("intel64/lib/zeroing.o".into(), object("zeroing")),
+        ("intel64/lib/allocation.o".into(), object("allocation")),
         ("intel64/lib/standalone.o".into(), object("standalone")),
     ];
     let headers = xed.ancestors().nth(2).expect("it is in lib").join("include");

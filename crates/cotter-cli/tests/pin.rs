@@ -1,7 +1,8 @@
 //! Pintools, built with a kit that `cotter kit` has written.
 //!
 //! Each tool in `tests/pintools` has pairs of lines: `// run:` is a command line for `pin`, and
-//! `// prints:` has the lines of its output, with ` / ` between them.
+//! `// prints:` has the lines of its output, with ` / ` between them and `*` for any text. A
+//! `// libraries:` line has more for the linker.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -11,6 +12,7 @@ use cotter_testkit::{Finished, in_repository, paths_in, run};
 use tempfile::TempDir;
 
 const COTTER: &str = env!("CARGO_BIN_EXE_cotter");
+const TOOLS: &str = "source/tools/MyPinTool";
 const STRICT: &str = "TOOL_OPT_CXX=-O2 -std=c++11 -Wextra -Werror";
 
 struct Kit(TempDir);
@@ -41,31 +43,101 @@ impl Kit {
     }
 }
 
-#[test]
-fn each_test_tool_prints_what_it_says() {
-    let (kit, folder) = (Kit::new(), "source/tools/MyPinTool");
-    let sources = paths_in(&in_repository("tests/pintools")).unwrap();
-    for source in &sources {
-        fs::copy(source, kit.path(folder).join(source.file_name().unwrap())).unwrap();
+fn matches(text: &str, pattern: &str) -> bool {
+    let Some((start, rest)) = pattern.split_once('*') else { return text == pattern };
+    let ends =
+        |text: &str| (0..=text.len()).any(|at| text.get(at..).is_some_and(|it| matches(it, rest)));
+    text.strip_prefix(start).is_some_and(ends)
+}
+
+/// A kit with the test tools' sources and their program in `TOOLS`.
+fn kit_with_tools() -> Kit {
+    let kit = Kit::new();
+    for source in paths_in(&in_repository("tests/pintools")).unwrap() {
+        fs::copy(&source, kit.path(TOOLS).join(source.file_name().unwrap())).unwrap();
     }
-    kit.succeed(folder, "make", &["obj-intel64/program.exe"]);
-    for source in sources.iter().filter(|path| path.extension().is_some_and(|it| it == "cpp")) {
-        let tool = format!("obj-intel64/{}.so", source.file_stem().unwrap().display());
-        kit.succeed(folder, "make", &[&tool, STRICT]);
-        let text = fs::read_to_string(source).unwrap();
-        let after = |mark| text.lines().filter_map(move |line: &str| line.strip_prefix(mark));
-        assert!(after("// run: ").count() > 0, "{tool} is never run");
-        for (line, expected) in after("// run: ").zip(after("// prints: ")) {
-            let line = line
-                .replace("TOOL", &format!("-t {tool}"))
-                .replace("--", "-- obj-intel64/program.exe");
-            for line in [format!("-inline 0 {line}"), line] {
-                let done = kit.run(folder, kit.path("pin"), &line.split(' ').collect::<Vec<_>>());
-                let printed = done.stdout_text().lines().collect::<Vec<_>>().join(" / ");
-                assert_eq!(printed, expected, "{line}: {}", done.stderr);
-            }
+    kit.succeed(TOOLS, "make", &["obj-intel64/program.exe"]);
+    kit
+}
+
+fn check_tool(kit: &Kit, name: &str, settings: &[&str]) {
+    let (tool, text) = (format!("obj-intel64/{name}.so"), kit.read(&format!("{TOOLS}/{name}.cpp")));
+    let after = |mark| text.lines().filter_map(move |line: &str| line.strip_prefix(mark));
+    let libraries =
+        after("// libraries: ").map(|it| format!("TOOL_LIBS=-lpin -pthread {it}")).next();
+    kit.succeed(TOOLS, "make", &[&[&*tool], settings, libraries.as_deref().as_slice()].concat());
+    assert!(after("// run: ").count() > 0, "{tool} is never run");
+    for (line, expected) in after("// run: ").zip(after("// prints: ")) {
+        let line =
+            line.replace("TOOL", &format!("-t {tool}")).replace("--", "-- obj-intel64/program.exe");
+        let called = (!line.contains("check_inline")).then(|| format!("-inline 0 {line}"));
+        for line in called.into_iter().chain([line]) {
+            let done = kit.run(TOOLS, kit.path("pin"), &line.split(' ').collect::<Vec<_>>());
+            let printed = done.stdout_text().lines().collect::<Vec<_>>().join(" / ");
+            assert!(matches(&printed, expected), "{line}\n{printed}\n{expected}\n{}", done.stderr);
         }
     }
+}
+
+#[test]
+fn each_test_tool_prints_what_it_says() {
+    let (kit, sources) = (&kit_with_tools(), paths_in(&in_repository("tests/pintools")).unwrap());
+    let tools = sources.iter().filter(|path| path.extension().is_some_and(|it| it == "cpp"));
+    let names: Vec<_> = tools.map(|path| path.file_stem().unwrap().to_str().unwrap()).collect();
+    std::thread::scope(|scope| {
+        for half in names.chunks(names.len().div_ceil(2)) {
+            scope.spawn(move || half.iter().for_each(|name| check_tool(kit, name, &[STRICT])));
+        }
+    });
+}
+
+#[test]
+fn both_compilers_work_with_each_standard() {
+    let kit = kit_with_tools();
+    let flags = |year| format!("TOOL_OPT_CXX=-O2 -std=c++{year} -Wextra -Werror");
+    for (compiler, year, tool) in [
+        ("clang++", 11, "replacement"),
+        ("clang++", 14, "following"),
+        ("clang++", 17, "inlining"),
+        ("clang++", 20, "threads"),
+        ("g++", 14, "contexts"),
+        ("g++", 17, "buffers"),
+        ("g++", 20, "arguments"),
+    ] {
+        check_tool(&kit, tool, &[&format!("CXX={compiler}"), &flags(year)]);
+    }
+}
+
+#[test]
+fn gdb_breaks_in_a_paused_tool() {
+    let kit = Kit::new();
+    kit.succeed(TOOLS, "make", &["DEBUG=1", "obj-intel64/MyPinTool.so"]);
+    // As GDB's own child, it can be attached to wherever ptrace is restricted.
+    let script = "python import subprocess
+python pin = subprocess.Popen('../../../pin -pause_tool 3 -t obj-intel64/MyPinTool.so -- true'.split(), stdout=subprocess.PIPE)
+python gdb.execute('attach ' + pin.stdout.readline().split()[-1].decode())
+break CountCall
+continue
+kill
+";
+    fs::write(kit.path(TOOLS).join("script"), script).unwrap();
+    let done = kit.succeed(TOOLS, "gdb", &["-nx", "-batch", "-x", "script"]);
+    let shown = done.stdout_text();
+    assert!(shown.contains("static VOID CountCall() { calls++; }"), "{shown}");
+}
+
+#[test]
+fn the_loaders_variables_reach_only_the_program() {
+    let kit = Kit::new();
+    let source = "#include \"pin.H\"\nint main(int count, char** words) { PIN_Init(count, words);\n\
+        cout << !getenv(\"LD_BIND_NOW\") << endl; PIN_StartProgram(); }";
+    fs::write(kit.path(TOOLS).join("clean.cpp"), source).unwrap();
+    kit.succeed(TOOLS, "make", &["obj-intel64/clean.so"]);
+    let line = "LD_BIND_NOW=2 ../../../pin -t obj-intel64/clean.so -- printenv LD_BIND_NOW";
+    assert_eq!(
+        kit.succeed(TOOLS, "env", &line.split(' ').collect::<Vec<_>>()).stdout_text(),
+        "1\n2\n"
+    );
 }
 
 #[test]

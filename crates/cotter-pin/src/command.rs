@@ -3,12 +3,13 @@
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
 
 use crate::ffi::lock;
+use crate::memory::{Wishes, parse_range};
 use crate::messages::{ERROR_FILE, PIN_LOG, START, TOOL_LOG, console, fail};
 use crate::text::{parse_flag, parse_integer};
-use crate::{loader, process};
+use crate::{cache, loader, process};
 
 const HELP: &str = "\
 Usage: pin [SWITCHES] [-t TOOL.so [TOOL'S SWITCHES]] -- PROGRAM [ARGUMENTS]
@@ -20,9 +21,18 @@ General switches
   -pause_tool SECONDS         Print the pid and wait, so that a debugger can attach
   -inline 0                   Make a full call of each analysis routine
   -log_inline                 Say on stderr what was inlined of each analysis routine
-  -cc_memory_size BYTES       The most memory for translated code
+  -assert_check_inline        Fail if a routine with IARG_CHECK_INLINE always needs a full call
   -tool_load_option deepbind  Prefer the symbols of the tool's own libraries
   -version, -help
+
+Memory switches
+  -cc_memory_size BYTES       The most memory for translated code
+  -cc_memory_range LOW:HIGH   The addresses for translated code
+  -pin_memory_size BYTES      The most heap for Cotter and the tool
+  -pin_memory_range LOW:HIGH  The addresses for their heap, stacks and tables
+  -restrict_memory LOW:HIGH   Addresses that they leave free
+  -reserve_memory FILE        Ranges to map for the program: lines of LOW HIGH text|data
+  -thread_stack_size KIB      The stack for the tool's code on each of the program's threads
 ";
 
 /// Switches that worked around Pin's own limits, or tuned its internals.
@@ -31,7 +41,7 @@ const IDLE_FLAGS: &str = "ifeellucky mt xyzzy slow_asserts smc_support smc_stric
     virtual_segments recycle_rtn txrep bridge_save_mxcsr bridge_save_x87 bridge_set_mxcsr \
     allow_AVX_support log_server appdebug_silent";
 const IDLE_SETTINGS: &str = "injection tool_exit_timeout mesgon mesgoff p32 p64 inline_maxlen \
-    max_jit_recursion_level max_rtn thread_stack_size region_max_bbls";
+    max_jit_recursion_level max_rtn region_max_bbls";
 
 /// What the switches before the tool's say.
 #[derive(Default)]
@@ -47,8 +57,9 @@ pub struct Command {
     pub never_inlines: bool,
     pub explains: bool,
     pub binds_deeply: bool,
-    pub cache_size: Option<usize>,
     pub pause: u64,
+    pub checks_inlining: bool,
+    pub memory: Wishes,
 }
 
 static COMMAND: OnceLock<Command> = OnceLock::new();
@@ -118,9 +129,19 @@ fn parse(line: Vec<OsString>) -> Command {
             "pause_tool" => command.pause = number(take(false)),
             "tool_load_option" => command.binds_deeply = take(false) == "deepbind",
             "cc_memory_size" | "cc_memory_size_64" => {
-                let size = number(take(false)) as usize;
-                command.cache_size = (size != 0).then(|| size.clamp(64 << 10, 16 << 30));
+                cache::set_limit(number(take(false)) as usize)
             }
+            "cc_memory_range" => command.memory.layout.cache_range = parse_range(&take(false)),
+            "pin_memory_range" => command.memory.layout.host_range = parse_range(&take(false)),
+            "restrict_memory" => command.memory.layout.avoided.extend(parse_range(&take(false))),
+            "reserve_memory" => command.memory.reserve_from(&take(false)),
+            "pin_memory_size" => {
+                command.memory.heap_limit = Some(number(take(false))).filter(|&size| size != 0)
+            }
+            "thread_stack_size" => {
+                command.memory.layout.stack_size = Some(number(take(false)).saturating_mul(1024))
+            }
+            "assert_check_inline" => command.checks_inlining = flag(take(true)),
             "probe" if flag(take(true)) => {
                 obstacle = Some("-probe is not supported: Cotter has no probe mode yet".into())
             }
@@ -131,13 +152,8 @@ fn parse(line: Vec<OsString>) -> Command {
             _ if name.starts_with("appdebug") => {
                 fail!("{switch} is not supported: Cotter has no debugger interface yet")
             }
-            "pin_memory_size"
-            | "cc_memory_range"
-            | "pin_memory_range"
-            | "restrict_memory"
-            | "reserve_memory"
-            | "assert_check_inline" => {
-                fail!("{switch} is not supported: Cotter does not implement it")
+            "pin_image_memory_range" => {
+                fail!("{switch} is not supported: the system chooses where Cotter's binary goes")
             }
             _ => fail!(
                 "unknown switch {switch}; the program goes after --, and -help lists the switches"
@@ -159,7 +175,8 @@ fn parse(line: Vec<OsString>) -> Command {
 
 /// Does what `pin` does with this command line, whose first word is the command's own name.
 pub fn main(line: Vec<OsString>) -> ExitCode {
-    std::sync::LazyLock::force(&START);
+    LazyLock::force(&START);
+    LazyLock::force(&process::INHERITED_ADDRESS_SPACE_LIMIT);
     lock(&PIN_LOG).name("pin.log", false);
     lock(&TOOL_LOG).name("pintool.log", false);
     crate::threads::claim_registers();
@@ -172,6 +189,11 @@ pub fn main(line: Vec<OsString>) -> ExitCode {
         },
         _ => parse(line),
     });
+    // The loader's variables are for the program, so the tool waits for a host without them.
+    if !command.program.is_empty() && cotter::will_restart() {
+        process::PIN_StartProgram(None);
+    }
+    command.memory.impose();
     match &command.tool {
         Some(tool) => std::process::exit(loader::run_tool(tool, command)),
         None => process::PIN_StartProgram(None),

@@ -66,6 +66,18 @@ impl Context {
         tool_registers().zip(self.of_tool).for_each(|(it, value)| it.set(value));
     }
 
+    /// A tool may set only a few registers of a new context, and leave junk in the rest.
+    pub fn made_valid(&self) -> Self {
+        let (given, mut registers) = (&self.registers, Registers::default());
+        Gpr::ALL.into_iter().for_each(|gpr| registers[gpr] = given[gpr]);
+        registers.set_rip(given.rip());
+        registers.set_flags(given.flags());
+        let valid = |base: u64| if base >> 47 == 0 { base } else { 0 };
+        registers.set_segment_bases(valid(given.fs_base()), valid(given.gs_base()));
+        values::write_fpstate(&mut registers, &values::read_fpstate(given));
+        Self { registers, ..*self }
+    }
+
     pub fn apply_to_stopped(&self, thread: &mut StoppedThread) {
         (**thread).clone_from(&self.registers);
         tool_registers().zip(self.of_tool).for_each(|(it, value)| thread.set(it, value));
@@ -207,15 +219,22 @@ pub extern "C" fn PIN_SaveContext(from: Pointer, to: *mut u8) {
 
 /// Leaves the analysis routine for `context`, after `finish` has had the thread.
 pub fn leave_for(function: &str, context: Pointer, finish: impl FnOnce(&mut threads::Thread)) -> ! {
+    leave_routine(function, |thread| {
+        let context = context.copy();
+        context.apply(thread);
+        thread.resume_at(&context.registers);
+        finish(thread);
+    })
+}
+
+/// Leaves the analysis routine, after `divert` has sent the thread elsewhere.
+pub fn leave_routine(function: &str, divert: impl FnOnce(&mut threads::Thread)) -> ! {
     if callbacks::current().is_some() {
         fail!("{function}() cannot be called from a callback.");
     } else if holds_client() {
         fail!("{function}() cannot be called while the tool holds the Pin Client Lock.");
     }
-    let (context, thread) = (context.copy(), threads::own_state().thread());
-    context.apply(thread);
-    thread.resume_at(&context.registers);
-    finish(thread);
+    divert(threads::own_state().thread());
     crate::exceptions::forget_handlers();
     // SAFETY: it is in an inserted call, and the frames between are the tool's.
     unsafe { cotter::raw::abandon_routine() }
@@ -235,12 +254,3 @@ pub extern "C" fn PIN_Backtrace(context: Pointer, addresses: *mut u8, room: i32)
 /// The order of `gregset_t`. RIP follows.
 pub const SIGNAL_ORDER: [Gpr; 16] =
     [R8, R9, R10, R11, R12, R13, R14, R15, Rdi, Rsi, Rbp, Rbx, Rdx, Rax, Rcx, Rsp];
-
-/// libunwind's `unw_context_t` is a `ucontext_t`, of which it reads only these.
-pub extern "C" fn PIN_GetInitialContextForUnwind(context: Pointer, to: *mut u8) -> i32 {
-    let registers = context.registers();
-    let words = [&SIGNAL_ORDER.map(|it| registers[it])[..], &[registers.rip()]].concat();
-    let offset = std::mem::offset_of!(libc::ucontext_t, uc_mcontext);
-    write_bytes(to.wrapping_add(offset), bytemuck::cast_slice(&words));
-    0
-}

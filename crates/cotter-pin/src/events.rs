@@ -14,12 +14,14 @@ use cotter::{
 };
 
 use crate::callbacks::Event;
+use crate::command::command;
 use crate::constants::*;
 use crate::context::Context;
 use crate::ffi::lock;
+use crate::images::replay;
 use crate::insert::buffers;
 use crate::threads::{self, PIN_ThreadId, State, THREAD_ID, Thread};
-use crate::{code, exceptions, images, locks, process};
+use crate::{code, exceptions, images, locks, process, thread_locals};
 
 /// The Cotter tool that stands for a pintool.
 pub struct Pin;
@@ -76,11 +78,13 @@ impl Tool for Pin {
         if threads::state().is_none() {
             threads::assume_id(0);
         }
-        images::loaded(image);
+        if !replay::is_on() {
+            images::loaded(image);
+        }
     }
 
     fn image_unloaded(&'static self, image: &Image) {
-        if !IS_REPLACED.load(Relaxed) {
+        if !IS_REPLACED.load(Relaxed) && !replay::is_on() {
             images::unloaded(image);
         }
     }
@@ -93,16 +97,18 @@ impl Tool for Pin {
 
     fn program_start(&'static self) {
         PID.store(std::process::id(), Relaxed);
+        command().memory.provide_reserved();
+        replay::start();
         Event::ProgramStart.announce(&[]);
     }
 
     fn thread_start(&'static self, thread: &mut Thread) {
         process::note_auxiliary_vector(thread);
-        threads::start(thread);
         let mut clones = lock(&CLONES);
         let parent = clones.iter().rposition(|it| it.0 == [thread[Rdi], thread[Rsi]]);
         thread.state().parent = parent.map_or(0, |at| clones.remove(at).1);
         drop(clones);
+        threads::start(thread);
         buffers::start(thread.state());
         with_context(Event::ThreadStart, thread, |it| [id(), it.address(), 0]);
     }
@@ -117,6 +123,9 @@ impl Tool for Pin {
         Event::ThreadFini.announce(&[id, context.address(), code_of(exit)]);
         state.buffers.into_iter().for_each(|buffer| buffers::PIN_DeallocateBuffer(0, buffer));
         threads::end(id as u32);
+        if !is_ending() {
+            thread_locals::renew();
+        }
     }
 
     fn system_call_entry(&'static self, thread: &mut Thread, call: &mut SystemCall) {
@@ -205,7 +214,9 @@ impl Tool for Pin {
 
     fn finish(&'static self, report: &mut Report) -> std::io::Result<()> {
         if report.exit() != Exit::Exec {
+            replay::finish();
             Event::Fini.announce(&[code_of(report.exit())]);
+            thread_locals::destroy();
             process::finalize_tool();
         }
         Ok(())

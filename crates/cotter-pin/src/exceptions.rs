@@ -189,6 +189,7 @@ thread_local! {
 }
 
 pub fn prepare() {
+    cotter::raw::on_crash(crate::messages::report_crash);
     cotter::raw::on_fault(|info, context| {
         // SAFETY: a fault has an address, and the kernel's frame has the floating-point state.
         let (address, mxcsr) =
@@ -267,6 +268,11 @@ pub extern "C" fn PIN_SafeCopy(to: *mut u8, from: *const u8, size: usize) -> usi
     unsafe { cotter::raw::copy(to, from, size) }
 }
 
+pub fn is_mapped(address: u64) -> bool {
+    // SAFETY: an asynchronous `msync` does nothing but fail on memory that is not mapped.
+    unsafe { libc::msync((address & !4095) as _, 1, libc::MS_ASYNC) == 0 }
+}
+
 pub extern "C" fn PIN_SafeCopyEx(
     to: *mut u8,
     from: *const u8,
@@ -279,11 +285,11 @@ pub extern "C" fn PIN_SafeCopyEx(
             true => (to as u64 + done as u64, FAULTY_ACCESS_WRITE),
             false => (from as u64 + done as u64, FAULTY_ACCESS_READ),
         };
-        // SAFETY: an asynchronous `msync` does nothing but fail on memory that is not mapped.
-        let is_mapped =
-            unsafe { libc::msync((access_address & !4095) as _, 1, libc::MS_ASYNC) } == 0;
-        let code =
-            if is_mapped { EXCEPTCODE_ACCESS_DENIED } else { EXCEPTCODE_ACCESS_INVALID_ADDRESS };
+        let code = if is_mapped(access_address) {
+            EXCEPTCODE_ACCESS_DENIED
+        } else {
+            EXCEPTCODE_ACCESS_INVALID_ADDRESS
+        };
         *fault = Exception {
             code,
             access_address,

@@ -102,6 +102,12 @@ impl VaList {
         self.word() as u32
     }
 
+    /// The next argument, which the manual says is a pointer to a `T`.
+    pub fn object<'a, T>(&mut self) -> Option<&'a T> {
+        // SAFETY: the tool's object lasts for the call.
+        unsafe { (self.word() as *const T).as_ref() }
+    }
+
     pub fn text(&mut self) -> Text {
         Text(self.word() as *const c_char)
     }

@@ -21,7 +21,7 @@ const EMPTY_FOLDERS: [&str; 4] = [
 /// `-nostdlib`, so together they supply the system's runtime.
 fn stand_ins() -> impl Iterator<Item = (String, Vec<u8>)> {
     let libraries = [
-        ("lib/libpin.a", "zeroing.o"),
+        ("lib/libpin.a", "allocation.o"),
         ("lib/libpindwarf.so lib/libpin3dwarf.so", ""),
         ("runtime/pincrt/crtendS.o runtime/pincrt/libdwarf.so", ""),
         (

@@ -23,6 +23,8 @@ struct Knob {
 }
 
 static KNOBS: Mutex<Vec<Knob>> = Mutex::new(Vec::new());
+/// It goes into the summary, since some tools read their own switches and ignore the failure.
+static COMPLAINT: Mutex<String> = Mutex::new(String::new());
 
 const BUILT_IN: &str = "\
 -h, -help\n\tPrint this summary
@@ -94,10 +96,11 @@ pub extern "C" fn cotter_knob_summary() -> Text {
         KNOB_MODE_COMMENT => format!("\n{}\n\n", knob.purpose),
         _ => format!("-{}  [default {}]\n\t{}\n", knob.name, knob.default, knob.purpose.trim_end()),
     });
-    Text::temporary(format!("\nPin tools switches\n\n{BUILT_IN}{}", entries.collect::<String>()))
+    let (complaint, entries) = (lock(&COMPLAINT), entries.collect::<String>());
+    Text::temporary(format!("{complaint}\nPin tools switches\n\n{BUILT_IN}{entries}"))
 }
 
-fn check_names() {
+pub extern "C" fn cotter_knob_check() {
     let knobs = lock(&KNOBS);
     let mut seen = std::collections::HashSet::new();
     let twice = knobs.iter().find(|knob| knob.is_switch() && !seen.insert(&knob.name));
@@ -109,7 +112,7 @@ fn check_names() {
 
 /// Gives the knobs their values. Returns whether the tool should go on.
 pub fn parse(arguments: &[&CStr]) -> bool {
-    check_names();
+    cotter_knob_check();
     let (mut log, mut is_unique) = (None, false);
     let mut arguments = arguments.iter().copied().peekable();
     while let Some(switch) = arguments.next().map(CStr::to_string_lossy) {
@@ -132,13 +135,13 @@ pub fn parse(arguments: &[&CStr]) -> bool {
                 | "statistic",
             ) => true,
             _ => {
-                eprintln!("E: the tool has no switch {switch}");
+                *lock(&COMPLAINT) = format!("E: the tool has no switch {switch}\n");
                 return false;
             }
         };
         let is_value = |next: &&CStr| !is_flag || parse_flag(&next.to_string_lossy()).is_some();
         let Some(value) = arguments.next_if(is_value).or(is_flag.then_some(c"1")) else {
-            eprintln!("E: missing argument for {switch}");
+            *lock(&COMPLAINT) = format!("E: missing argument for {switch}\n");
             return false;
         };
         let text = value.to_string_lossy().into_owned();

@@ -6,6 +6,7 @@
 
 #![allow(non_snake_case, clippy::upper_case_acronyms)]
 
+mod cache;
 mod callbacks;
 mod code;
 mod command;
@@ -19,13 +20,16 @@ mod kit;
 mod knobs;
 mod loader;
 mod locks;
+mod memory;
 mod messages;
 mod process;
 mod register_values;
 mod registers;
 mod system_calls;
 mod text;
+mod thread_locals;
 mod threads;
+mod unwinding;
 
 #[allow(dead_code)]
 mod constants {

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use cotter::ImageFile;
-use libc::{RTLD_DEEPBIND, RTLD_GLOBAL, RTLD_NOW};
+use libc::{RTLD_DEEPBIND, RTLD_GLOBAL, RTLD_LAZY, RTLD_NOW};
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::command::Command;
@@ -17,6 +17,8 @@ use crate::ffi::{self, c_string};
 use crate::messages::{console, fail};
 
 include!(concat!(env!("OUT_DIR"), "/exports.rs"));
+
+const CPP_LIBRARY: &str = "libstdc++.so.6";
 
 pub static TOOL_PATH: OnceLock<PathBuf> = OnceLock::new();
 
@@ -42,8 +44,10 @@ impl Library {
         let load = || -> Result<Self, Box<dyn std::error::Error>> {
             let mut file = File::from(memfd_create(name, MemfdFlags::CLOEXEC)?);
             file.write_all(bytes)?;
-            // It stays open, since the loader knows a library by its path.
-            let path = format!("/proc/self/fd/{}", file.into_raw_fd());
+            // It stays open, since the loader knows a library by its path. A debugger opens that
+            // too, and would take `self` for itself.
+            let pid = std::fs::read_link("/proc/self")?;
+            let path = format!("/proc/{}/fd/{}", pid.display(), file.into_raw_fd());
             Ok(Self::open(path.as_ref(), RTLD_NOW | RTLD_GLOBAL)?)
         };
         load().unwrap_or_else(|error| fail!("cannot load {name}: {error}"))
@@ -100,6 +104,12 @@ fn api_library() -> Vec<u8> {
     [bytemuck::cast_slice(&words.concat()), bytemuck::cast_slice(&hash), &names[..]].concat()
 }
 
+/// With `DT_RPATH` or `DT_RUNPATH`, a tool may mean a C++ library of its own.
+fn has_no_search_path(dynamic: &cotter::image::Section) -> bool {
+    let tags = dynamic.data().chunks_exact(16).map(|it| bytemuck::pod_read_unaligned(&it[..8]));
+    tags.into_iter().all(|tag: u64| tag != 15 && tag != 29)
+}
+
 /// Loads the tool and calls its `main`, which returns only if it does not start the program.
 pub fn run_tool(given: &Path, command: &Command) -> i32 {
     let shown = given.display();
@@ -119,6 +129,11 @@ pub fn run_tool(given: &Path, command: &Command) -> i32 {
     Library::from_bytes("pin", &api_library());
     if mentions("libxed.so") {
         crate::code::xed::load();
+    }
+    // The tool is bound at once, so that the analysis compiler can follow its calls. Doing the same
+    // for all of the C++ library would only slow the start. A failure recurs below.
+    if mentions(CPP_LIBRARY) && file.section_named(".dynamic").is_some_and(has_no_search_path) {
+        let _ = Library::open(CPP_LIBRARY.as_ref(), RTLD_LAZY);
     }
     let flags = RTLD_NOW | if command.binds_deeply { RTLD_DEEPBIND } else { 0 };
     let tool = Library::open(TOOL_PATH.get_or_init(|| path), flags).unwrap_or_else(|error| {

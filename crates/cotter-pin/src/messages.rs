@@ -94,6 +94,23 @@ macro_rules! fail {
 }
 pub(crate) use fail;
 
+/// Says what Pin would of a crash, since scripts look for that. Cotter's own report follows.
+pub fn report_crash(crash: cotter::raw::Crash) {
+    let mut text = match crash.is_stack_overflow {
+        true => "C: Pin stack overflow: -thread_stack_size gives the tool more\n".into(),
+        false => format!(
+            "C: Tool (or Pin) caused signal {} at PC {:#x}\n",
+            crash.signal, crash.code_address
+        ),
+    };
+    if crash.is_inlined {
+        text += "C: Location may be in in-lined analysis code, try re-running with '-inline 0' to debug it\n";
+    }
+    // The thread that has crashed may hold the lock.
+    PIN_LOG.try_lock().into_iter().for_each(|mut log| log.write(text.as_bytes()));
+    console(text.as_bytes());
+}
+
 pub extern "C" fn cotter_message(place: u32, text: Text) {
     if place != LOGTYPE_LOGFILE {
         console(text.get().to_bytes());

@@ -16,10 +16,12 @@ use crate::events::Pin;
 use crate::ffi::{self, Name, Text};
 use crate::loader::TOOL_PATH;
 use crate::messages::fail;
-use crate::{knobs, locks, threads};
+use crate::{knobs, locks, memory, threads};
 
 static HAS_CONCURRENT_SYSTEM_CALLS: AtomicBool = AtomicBool::new(false);
 static AUXILIARY_VECTOR: OnceLock<Vec<[u64; 2]>> = OnceLock::new();
+pub static INHERITED_ADDRESS_SPACE_LIMIT: LazyLock<Option<u64>> =
+    LazyLock::new(memory::address_space_limit);
 
 pub fn has_concurrent_system_calls() -> bool {
     HAS_CONCURRENT_SYSTEM_CALLS.load(Relaxed)
@@ -51,10 +53,15 @@ pub extern "C" fn PIN_StartProgram(configuration: Option<&u32>) -> ! {
     }
     HAS_CONCURRENT_SYSTEM_CALLS.store(configuration == Some(&PIN_CALLBACK_TYPE_SYSCALL), Relaxed);
     let mut options = Options::new(&command.program);
-    // A handler must see a fault with the routine's own registers.
-    options.no_inline = command.never_inlines || Event::InternalException.is_wanted();
+    // A handler, or a debugger, must see the routine's own code and registers.
+    options.no_inline =
+        command.never_inlines || command.pause > 0 || Event::InternalException.is_wanted();
+    // Cotter applies such limits to the program alone, but a tool that sets one means itself too.
+    let limit =
+        memory::address_space_limit().filter(|&it| Some(it) != *INHERITED_ADDRESS_SPACE_LIMIT);
+    limit.into_iter().for_each(cotter::limit_heap);
     options.explain = command.explains;
-    options.cache_size = command.cache_size.unwrap_or(options.cache_size);
+    options.cache_size = crate::cache::limit();
     crate::exceptions::prepare();
     let failure = cotter::try_run(Pin, &options, &ReportOptions::default());
     // Scripts look for the C library's spelling of the reason.
@@ -79,6 +86,10 @@ pub extern "C" fn PIN_ExitApplication(status: i32) -> ! {
         }
     };
     fail!("It is prohibited to call PIN_ExitApplication() from {place}")
+}
+
+pub extern "C" fn PIN_IsProcessExiting() -> bool {
+    crate::events::is_ending()
 }
 
 pub extern "C" fn PIN_ExitProcess(status: i32) -> ! {
@@ -131,12 +142,23 @@ pub fn note_auxiliary_vector(first: &Registers) {
 }
 
 pub extern "C" fn PIN_GetAuxVectorValue(kind: u64, is_found: Option<&mut bool>) -> u64 {
-    let Some(entries) = AUXILIARY_VECTOR.get() else {
-        fail!("PIN_GetAuxVectorValue works only once the program's first thread has started");
+    use libc::{AT_BASE, AT_ENTRY, AT_EXECFN, AT_PHDR, AT_PHNUM, AT_RANDOM};
+    let find = |entries: &[[u64; 2]]| entries.iter().find(|it| it[0] == kind).map(|it| it[1]);
+    let value = match AUXILIARY_VECTOR.get() {
+        Some(entries) => find(entries),
+        None if [AT_BASE, AT_ENTRY, AT_EXECFN, AT_PHDR, AT_PHNUM, AT_RANDOM].contains(&kind) => {
+            fail!(
+                "PIN_GetAuxVectorValue knows entry {kind} only once the program's first thread has started"
+            )
+        }
+        // The others describe the machine and the user, and so are the same as Cotter's.
+        None => {
+            let own = std::fs::read("/proc/self/auxv").unwrap_or_default();
+            find(&own.chunks_exact(16).map(bytemuck::pod_read_unaligned).collect::<Vec<_>>())
+        }
     };
-    let entry = entries.iter().find(|entry| entry[0] == kind);
-    is_found.into_iter().for_each(|place| *place = entry.is_some());
-    entry.map_or(0, |entry| entry[1])
+    is_found.into_iter().for_each(|place| *place = value.is_some());
+    value.unwrap_or(0)
 }
 
 /// What a `CHILD_PROCESS` points to.

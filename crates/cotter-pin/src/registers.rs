@@ -106,6 +106,14 @@ pub extern "C" fn PIN_SupportsProcessorState(state: u32) -> bool {
     }
 }
 
+pub extern "C" fn PIN_IsAmxActive(_: u32) -> bool {
+    const AMX_TILE: u32 = 1 << 24;
+    if std::arch::x86_64::__cpuid_count(7, 0).edx & AMX_TILE != 0 {
+        crate::messages::fail!("PIN_IsAmxActive is not supported: Cotter's contexts have no tiles");
+    }
+    false
+}
+
 pub extern "C" fn REG_Size(reg: Reg) -> u32 {
     shape(reg).1
 }

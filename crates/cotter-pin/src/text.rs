@@ -1,20 +1,24 @@
 //! Numbers to and from text.
 
-use crate::ffi::Text;
-use crate::messages::fail;
+use crate::ffi::{Text, lock};
+use crate::messages::{PIN_LOG, fail};
 
 /// Reads a decimal or hexadecimal number that fits in `bits`, with a sign or without.
-pub fn parse_integer(text: &str, bits: u32) -> u64 {
+fn integer(text: &str, bits: u32) -> Option<u64> {
     let trimmed = text.trim();
     let unsigned = trimmed.strip_prefix(['-', '+']).unwrap_or(trimmed);
     let hexadecimal = unsigned.strip_prefix("0x").or(unsigned.strip_prefix("0X"));
     let (digits, radix) = hexadecimal.map_or((unsigned, 10), |digits| (digits, 16));
-    match u64::from_str_radix(digits, radix) {
-        Ok(value) if !digits.starts_with('+') && u128::from(value) >> bits == 0 => {
-            if trimmed.starts_with('-') { value.wrapping_neg() } else { value }
-        }
-        _ => fail!("Error in string conversion: {text:?} is not an integer of {bits} bits"),
-    }
+    let value = u64::from_str_radix(digits, radix).ok()?;
+    let is_valid = !digits.starts_with('+') && u128::from(value) >> bits == 0;
+    is_valid.then(|| if trimmed.starts_with('-') { value.wrapping_neg() } else { value })
+}
+
+/// For the value of a switch.
+pub fn parse_integer(text: &str, bits: u32) -> u64 {
+    integer(text, bits).unwrap_or_else(|| {
+        fail!("Error in string conversion: {text:?} is not an integer of {bits} bits")
+    })
 }
 
 pub fn parse_flag(text: &str) -> Option<bool> {
@@ -27,6 +31,15 @@ pub fn parse_flag(text: &str) -> Option<bool> {
 
 pub extern "C" fn cotter_parse_integer(text: Text, bits: u32) -> u64 {
     if text.get().is_empty() { 0 } else { parse_integer(&text.string(), bits) }
+}
+
+/// For `Uint64FromString` and its kin. Scripts expect Pin's very words, so the rest goes to the log.
+pub extern "C" fn cotter_convert_integer(text: Text, bits: u32) -> u64 {
+    let text = text.string();
+    integer(&text, bits).or(text.is_empty().then_some(0)).unwrap_or_else(|| {
+        lock(&PIN_LOG).write(format!("{text:?} is not an integer of {bits} bits\n").as_bytes());
+        fail!("Error in string conversion function")
+    })
 }
 
 pub extern "C" fn cotter_parse_flag(text: Text) -> bool {

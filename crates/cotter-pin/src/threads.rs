@@ -8,9 +8,10 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use cotter::{HeldThreads, ToolRegister};
+use cotter::Gpr::Rsp;
+use cotter::{HeldThreads, Registers, ToolRegister};
 
-use crate::context::Context;
+use crate::context::{self, Context, Pointer};
 use crate::events::Pin;
 use crate::ffi::{self, lock};
 use crate::insert::MAX_ARGUMENTS;
@@ -31,8 +32,10 @@ pub const CONDITION: ToolRegister = ToolRegister::numbered(5);
 pub const FIRST_TRANSLATED: usize = 6;
 /// Two for the addresses that calls after it are passed.
 pub const FIRST_SAVED: usize = 8;
+/// The target that calls after a branch are passed, if the tool has moved its operand.
+pub const SAVED_TARGET: ToolRegister = ToolRegister::numbered(10);
 /// One for each argument that has to be worked out before its call, and one for the result.
-pub const FIRST_SCRATCH: usize = 10;
+pub const FIRST_SCRATCH: usize = 11;
 pub const FIRST_OF_TOOL: usize = FIRST_SCRATCH + MAX_ARGUMENTS + 1;
 
 const INVALID_ID: u32 = u32::MAX;
@@ -64,6 +67,7 @@ pub struct State {
     pub opened: Option<std::path::PathBuf>,
     /// The trace buffers that it started with.
     pub buffers: Vec<u64>,
+    pub scattered: crate::insert::scattered::Addresses,
 }
 
 impl Default for State {
@@ -76,6 +80,7 @@ impl Default for State {
             is_unmapping: false,
             opened: None,
             buffers: Vec::new(),
+            scattered: Default::default(),
         }
     }
 }
@@ -134,7 +139,15 @@ pub fn start(thread: &mut Thread) {
     assume_id(take_id(0));
     thread.state().thread = std::ptr::from_mut(thread) as usize;
     STATE.set(ffi::address(&raw mut *thread.state()));
+    if let Some((context, parent)) = take_spawned(thread) {
+        context.apply(thread);
+        thread.state().parent = parent;
+    }
     PIN_SemaphoreSet(&HAS_STARTED);
+}
+
+pub fn has_program_started() -> bool {
+    cotter::thread_id().is_some() || HAS_STARTED.load(Acquire) != 0
 }
 
 /// Its state is gone, though it may yet run callbacks for the whole process.
@@ -225,7 +238,7 @@ static ENDINGS: Mutex<BTreeMap<u64, Ending>> = Mutex::new(BTreeMap::new());
 fn end_internal(code: u32) {
     let ending = lock(&ENDINGS).get(&PIN_ThreadUid()).cloned();
     let ending = ending.unwrap_or_else(|| {
-        fail!("PIN_ExitThread is supported only on the tool's internal threads")
+        fail!("PIN_ExitThread cannot end a thread that Pin's API did not start")
     });
     end(PIN_ThreadId());
     ending[1].store(code, Relaxed);
@@ -252,7 +265,27 @@ pub extern "C" fn PIN_SpawnInternalThread(
     thread.map_or(INVALID_ID, |_| id)
 }
 
+/// The contexts of threads that the tool has spawned and that are yet to start, with their parents.
+static SPAWNED: Mutex<Vec<(Context, u32)>> = Mutex::new(Vec::new());
+
+fn take_spawned(registers: &Registers) -> Option<(Context, u32)> {
+    let place = |it: &Registers| (it.rip(), it[Rsp]);
+    let mut all = lock(&SPAWNED);
+    let index = all.iter().position(|it| place(&it.0.registers) == place(registers))?;
+    Some(all.remove(index))
+}
+
+pub extern "C" fn PIN_SpawnApplicationThread(context: Pointer) -> bool {
+    let (context, parent) = (context.copy().made_valid(), own_state().thread());
+    let registers = context.registers.clone();
+    lock(&SPAWNED).push((context, parent.os_id()));
+    parent.spawn(registers.clone()).inspect_err(|_| drop(take_spawned(&registers))).is_ok()
+}
+
 pub extern "C" fn PIN_ExitThread(code: u32) -> ! {
+    if PIN_IsApplicationThread() {
+        context::leave_routine("PIN_ExitThread", |thread| thread.exit(code as u8));
+    }
     end_internal(code);
     loop {
         // SAFETY: it ends this thread and leaves its stack alone, as unwinding Rust's frames would not.

@@ -104,7 +104,7 @@ pub extern "C" fn INS_IsMemoryWrite(it: Handle) -> bool {
 }
 
 pub extern "C" fn INS_HasMemoryRead2(it: Handle) -> bool {
-    ins(it).accesses().get(1).is_some_and(MemoryOperand::is_read)
+    ins(it).accesses().iter().filter(|access| access.is_read()).count() == 2
 }
 
 pub extern "C" fn INS_IsStackRead(it: Handle) -> bool {
@@ -187,9 +187,8 @@ pub extern "C" fn INS_IsValidForIarg(it: Handle, kind: u32) -> bool {
         IARG_EXPLICIT_MEMORY_EA => is_plain && INS_HasExplicitMemoryReference(it),
         IARG_BRANCH_TARGET_ADDR => INS_IsValidForIpointTakenBranch(it),
         IARG_FIRST_REP_ITERATION => INS_HasRealRep(it),
-        IARG_INVALID | IARG_REWRITE_SCATTERED_MEMOP | IARG_PREDICATE..=IARG_MEMORY_REFERENCE => {
-            false
-        }
+        IARG_REWRITE_SCATTERED_MEMOP => !is_plain,
+        IARG_INVALID | IARG_PREDICATE..=IARG_MEMORY_REFERENCE => false,
         _ => true,
     }
 }

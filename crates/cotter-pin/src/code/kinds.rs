@@ -240,6 +240,11 @@ pub extern "C" fn cotter_disassemble(it: Handle) -> Text {
     Text::temporary(text)
 }
 
+/// Unlike the opcode's name, it has any REP prefix.
+pub extern "C" fn cotter_mnemonic(it: Handle) -> u64 {
+    xed!(xed_iclass_enum_t2str, xed!(xed_decoded_inst_get_iclass, decoded(it)))
+}
+
 pub extern "C" fn cotter_opcode_name(opcode: u32) -> u64 {
     xed!(xed_iclass_enum_t2str, opcode)
 }

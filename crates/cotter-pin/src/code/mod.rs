@@ -116,8 +116,27 @@ impl Deref for Entry {
 }
 
 impl Entry {
+    /// Its memory operands, in XED's order.
     pub fn accesses(&self) -> &[MemoryOperand] {
-        self.memory.get_or_init(|| self.memory_operands())
+        self.memory.get_or_init(|| {
+            let mut all = self.memory_operands();
+            if self.lists_write_first(all.len()) {
+                all.reverse();
+            }
+            all
+        })
+    }
+
+    /// Cotter's memory operand for one of [`Self::accesses`].
+    pub fn operand(&self, index: u32) -> cotter::Operand<'static, Pin> {
+        self.access(index);
+        let count = self.accesses().len();
+        let index = if self.lists_write_first(count) { 1 - index } else { index };
+        self.instruction.memory().nth(index as usize).expect("it has as many")
+    }
+
+    fn lists_write_first(&self, count: usize) -> bool {
+        count == 2 && ["movs", "pop"].iter().any(|it| self.mnemonic().to_string().starts_with(it))
     }
 
     pub fn access(&self, index: u32) -> &MemoryOperand {

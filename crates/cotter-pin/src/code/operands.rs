@@ -176,8 +176,7 @@ fn scattered_count(it: Handle) -> u32 {
 pub extern "C" fn INS_MemoryOperandIndexToOperandIndex(it: Handle, index: u32) -> u32 {
     let instruction = ins(it);
     instruction.access(index);
-    let mut all: Vec<_> =
+    let all: Vec<_> =
         (0..INS_OperandCount(it)).filter(|&index| INS_OperandIsMemory(it, index)).collect();
-    all.sort_by_key(|&index| !INS_OperandRead(it, index));
     all.get(index as usize).or(all.last()).copied().unwrap_or(0)
 }

@@ -1,5 +1,6 @@
 //! Images, and the tables behind the handles for them and their parts.
 
+pub mod replay;
 pub mod routines;
 pub mod sections;
 pub mod symbols;
@@ -71,6 +72,11 @@ pub struct Image {
     file: &'static ImageFile,
     /// `None` if the tool has opened it.
     role: Option<ImageRole>,
+    /// Whether `IMG_CreateAt` has made it.
+    is_created: bool,
+    /// Whether `IMG_Next` comes to it.
+    is_listed: bool,
+    loader_info: Option<&'static replay::LoaderInfo>,
     name: &'static Name,
     sections: Option<Range<Handle>>,
     symbols: Option<Range<Handle>>,
@@ -103,7 +109,11 @@ impl Tables {
     fn add_image(&mut self, file: &'static ImageFile, role: Option<ImageRole>) -> Handle {
         // Pin keeps the path that the loader used, links and all, and tools look for names in it.
         let opened = match role {
-            Some(ImageRole::Loader) => self.images[1].file.interpreter().map(Into::into),
+            Some(ImageRole::Loader) => {
+                let mut programs =
+                    self.images.0.iter().filter(|it| it.role == Some(ImageRole::Program));
+                programs.next_back().and_then(|it| it.file.interpreter()).map(Into::into)
+            }
             Some(ImageRole::Library) => {
                 crate::threads::state().and_then(|state| state.opened.take())
             }
@@ -115,6 +125,9 @@ impl Tables {
         let image = self.images.add(Image {
             file,
             role,
+            is_created: false,
+            is_listed: role != Some(ImageRole::Vdso),
+            loader_info: None,
             name,
             sections: None,
             symbols: None,
@@ -132,16 +145,18 @@ impl Tables {
     }
 
     fn listed(&self) -> impl DoubleEndedIterator<Item = Handle> {
-        self.present
-            .iter()
-            .copied()
-            .filter(|&image| self.images[image].role != Some(ImageRole::Vdso))
+        self.present.iter().copied().filter(|&image| self.images[image].is_listed)
     }
 }
 
 pub fn loaded(image: &cotter::Image) {
+    announce(|| tables().add_image(Box::leak(Box::new(image.clone())), Some(image.role())));
+}
+
+/// Calls the callbacks for the image that `add` puts on the list.
+fn announce(add: impl FnOnce() -> Handle) {
     Event::ImageLoad.during(|| {
-        let handle = tables().add_image(Box::leak(Box::new(image.clone())), Some(image.role()));
+        let handle = add();
         for callback in crate::callbacks::all().iter() {
             match callback.event {
                 Event::ImageLoad => _ = callback.call(&[handle.into()]),
@@ -157,8 +172,12 @@ pub fn loaded(image: &cotter::Image) {
 }
 
 pub fn unloaded(image: &cotter::Image) {
-    let handle = IMG_FindByAddress(image.range().start);
+    unload(IMG_FindByAddress(image.range().start));
+}
+
+fn unload(handle: Handle) {
     Event::ImageUnload.announce(&[handle.into()]);
+    tables().images[handle].is_listed = false;
     // Fini callbacks look routines up.
     if !crate::events::is_ending() {
         IMG_Close(handle);
@@ -173,9 +192,34 @@ fn has_role(image: Handle, role: ImageRole) -> bool {
     tables().images[image].role == Some(role)
 }
 
+/// The runs of pages that are the image's. The kernel leaves a program's gaps free for other
+/// images, whereas the loader keeps a library's.
+fn regions(image: Handle) -> Vec<Range<u64>> {
+    const PAGE: u64 = 4096;
+    let can_be_split = IMG_IsMainExecutable(image);
+    let mut all: Vec<Range<u64>> = Vec::new();
+    for range in file(image).segments().iter().map(|segment| segment.range.clone()) {
+        match all.last_mut() {
+            Some(last) if !can_be_split || range.start / PAGE <= last.end.div_ceil(PAGE) => {
+                last.end = last.end.max(range.end)
+            }
+            _ => all.push(range),
+        }
+    }
+    all
+}
+
 fn region(image: Handle, index: u32) -> Range<u64> {
-    let segment = file(image).segments().get(index as usize);
-    segment.unwrap_or_else(|| fail!("the image has no region {index}")).range.clone()
+    let found = regions(image).get(index as usize).cloned();
+    found.unwrap_or_else(|| fail!("the image has no region {index}"))
+}
+
+/// The region with the code, which for Pin stands for the whole of a split image.
+fn extent(image: Handle) -> Range<u64> {
+    let code = file(image).segments().iter().find(|segment| segment.is_executable);
+    let found =
+        code.and_then(|it| regions(image).into_iter().find(|all| all.contains(&it.range.start)));
+    found.unwrap_or_else(|| file(image).range())
 }
 
 pub extern "C" fn cotter_image_open(path: Text) -> Handle {
@@ -228,11 +272,11 @@ pub extern "C" fn IMG_LoadOffset(image: Handle) -> u64 {
 }
 
 pub extern "C" fn IMG_LowAddress(image: Handle) -> u64 {
-    file(image).range().start
+    extent(image).start
 }
 
 pub extern "C" fn IMG_HighAddress(image: Handle) -> u64 {
-    file(image).range().end - 1
+    extent(image).end - 1
 }
 
 pub extern "C" fn IMG_StartAddress(image: Handle) -> u64 {
@@ -249,7 +293,7 @@ pub extern "C" fn IMG_Gp(_: Handle) -> u64 {
 }
 
 pub extern "C" fn IMG_NumRegions(image: Handle) -> u32 {
-    file(image).segments().len() as u32
+    regions(image).len() as u32
 }
 
 pub extern "C" fn IMG_RegionLowAddress(image: Handle, index: u32) -> u64 {
@@ -262,6 +306,7 @@ pub extern "C" fn IMG_RegionHighAddress(image: Handle, index: u32) -> u64 {
 
 pub extern "C" fn IMG_Type(image: Handle) -> u32 {
     match (file(image).kind(), file(image).interpreter()) {
+        _ if tables().images[image].is_created => IMG_TYPE_API_CREATED,
         (ImageKind::FixedExecutable, None) => IMG_TYPE_STATIC,
         (ImageKind::FixedExecutable, Some(_)) => IMG_TYPE_SHARED,
         _ => IMG_TYPE_SHAREDLIB,

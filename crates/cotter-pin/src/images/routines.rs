@@ -52,6 +52,11 @@ impl Tables {
 
     fn divide(&mut self, image: Handle) -> BTreeMap<u64, Handle> {
         let (file, sections) = (self.images[image].file, self.sections_of(image));
+        if self.images[image].is_created {
+            let (section, range) = (sections.start + 1, file.range());
+            let whole = Routine { image, section, range, name: ".text", ..Routine::default() };
+            return [(file.range().start, self.routines.add(whole))].into();
+        }
         let (mut all, mut last) = (Vec::new(), None::<Handle>);
         for routine in file.routines() {
             let holds = |it: &Handle| {
@@ -151,6 +156,9 @@ fn get(routine: Handle) -> Routine {
 
 pub fn listing(routine: Handle) -> Listing<Pin> {
     let (start, size, image) = (RTN_Address(routine), RTN_Size(routine), get(routine).image);
+    if tables().images[image].is_created && crate::threads::has_program_started() {
+        return Listing::new(start..start + size);
+    }
     let bytes = super::file(image).data_at(start).unwrap_or_default();
     Listing::from_bytes(start, bytes[..bytes.len().min(size as usize)].to_vec())
 }
@@ -241,7 +249,10 @@ pub extern "C" fn RTN_FindByName(image: Handle, name: Text) -> Handle {
 pub extern "C" fn cotter_routine_create(address: u64, name: Text) -> Handle {
     let (name, mut tables) = (&*name.string().leak(), tables());
     let Some(routine) = tables.start_at(address, name) else { return 0 };
+    // In an image that the tool describes, it stands for a symbol.
+    let is_genuine = tables.images[tables.routines[routine].image].is_created;
     let entry = &mut tables.routines[routine];
-    (entry.name, entry.lasting_name, entry.symbol, entry.is_genuine) = (name, None, 0, false);
+    (entry.name, entry.lasting_name, entry.symbol) = (name, None, 0);
+    entry.is_genuine = is_genuine;
     routine
 }

@@ -15,7 +15,7 @@ pub struct Section {
 impl Tables {
     pub(super) fn sections_of(&mut self, image: Handle) -> Range<Handle> {
         let entry = &mut self.images[image];
-        let all = entry.file.sections().iter().map(|facts| Section {
+        let all = entry.file.section_table().iter().map(|facts| Section {
             image,
             facts,
             name: Name::new(&facts.name),
@@ -89,6 +89,7 @@ pub extern "C" fn SEC_Type(section: Handle) -> u32 {
     // The numbers are ELF's SHT_* values.
     match (facts.elf_type, facts.name.as_str()) {
         _ if facts.is_executable => SEC_TYPE_EXEC,
+        (0, _) => SEC_TYPE_UNUSED,
         (2, _) => SEC_TYPE_REGSYM,
         (3, ".dynstr") => SEC_TYPE_DYNSTR,
         (3, ".shstrtab") => SEC_TYPE_SECSTR,

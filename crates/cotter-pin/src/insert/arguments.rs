@@ -8,6 +8,8 @@ use cotter::raw::Word;
 use cotter::{Element, MemoryKind, MemoryOperand, Site, ToolRegister, arg};
 
 use super::list::{Item, List, name};
+use super::prototypes::Type;
+use super::translation::translator;
 use super::{MAX_ARGUMENTS, Step};
 use crate::code::Entry;
 use crate::constants::*;
@@ -16,10 +18,13 @@ use crate::events::Pin;
 use crate::ffi;
 use crate::register_values as values;
 use crate::registers::{
-    self, REG_FullRegName, REG_Size, REG_is_Upper8, REG_valid_for_iarg_reg_value, Reg, gpr, of_tool,
+    self, REG_FullRegName, REG_Size, REG_is_Upper8, REG_valid_for_iarg_reg_value, Reg, RegSet, gpr,
+    of_tool,
 };
 use crate::system_calls::{argument_register, error_number, returned, standard_of};
-use crate::threads::{CONTEXT_MODE, FIRST_SAVED, FIRST_SCRATCH, THREAD_ID, Thread, own_state};
+use crate::threads::{
+    CONTEXT_MODE, FIRST_SAVED, FIRST_SCRATCH, SAVED_TARGET, THREAD_ID, Thread, own_state,
+};
 
 pub const PARAMETERS: [Gpr; 6] = [Rdi, Rsi, Rdx, Rcx, R8, R9];
 
@@ -53,13 +58,46 @@ fn write_register(thread: &mut Thread, reg: Reg, bytes: &[u8]) {
     }
 }
 
+/// A change to an argument, which must reach the thread's registers after the call.
+#[derive(Clone, Copy)]
+pub enum WriteBack {
+    /// The register, and the index of the argument that refers to it.
+    Reference(Reg, usize),
+    /// Those registers of a partial context that the routine may change.
+    Context(RegSet),
+}
+
+impl WriteBack {
+    pub fn apply(self, thread: &mut Thread) {
+        match (self, &own_state().shadow) {
+            (Self::Reference(reg, index), _) => {
+                write_register(thread, reg, &own_state().rooms[index].0)
+            }
+            (Self::Context(written), Some(shadow)) if CONTEXT_MODE.get() == mode::SHADOWED => {
+                // Here it stands for all that `FPSTATE` has.
+                if written.iter().any(|reg| reg == REG_X87) {
+                    values::write_fpstate(thread, &values::read_fpstate(&shadow.registers));
+                }
+                let changed = written.iter().filter(|&reg| values::is_kept(reg) && reg != REG_RIP);
+                changed.for_each(|reg| write_register(thread, reg, &shadow.read(reg)));
+            }
+            (Self::Context(_), _) => {}
+        }
+    }
+
+    pub fn step(self) -> Step {
+        Box::new(move |site| site.call(arg::Thread, move |thread| self.apply(thread)))
+    }
+}
+
 /// The words of a call, and the calls around it.
 pub struct Arguments<'a> {
     pub(super) entry: &'a Entry,
     pub(super) list: &'a List,
-    point: u32,
+    pub(super) point: u32,
     pub words: Vec<Word>,
     pub before: Vec<Step>,
+    pub write_backs: Vec<WriteBack>,
     pub after: Vec<Step>,
 }
 
@@ -77,6 +115,7 @@ impl<'a> Arguments<'a> {
             point,
             words: Vec::with_capacity(list.items.len()),
             before: Vec::new(),
+            write_backs: Vec::new(),
             after: Vec::new(),
         };
         for item in &list.items {
@@ -96,7 +135,7 @@ impl<'a> Arguments<'a> {
         word(register)
     }
 
-    fn derived<A: for<'v> arg::Argument<Pin, Value<'v> = u64> + 'static>(
+    pub(super) fn derived<A: for<'v> arg::Argument<Pin, Value<'v> = u64> + 'static>(
         &mut self,
         from: A,
         convert: impl Fn(u64) -> u64 + Copy + Send + Sync + 'static,
@@ -150,6 +189,8 @@ impl<'a> Arguments<'a> {
 
     fn word(&mut self, item: &Item) -> Word {
         let (entry, index) = (self.entry, item.value as usize);
+        let prototype = self.list.prototype.as_deref();
+        let parameter = prototype.and_then(|it| it.parameters.get(index).copied());
         let system = |index| argument_register(standard_of(entry), index as u32);
         match item.kind {
             IARG_ADDRINT..=IARG_UINT64 => word(item.value),
@@ -161,7 +202,7 @@ impl<'a> Arguments<'a> {
                 self.reference_to(item.kind, item.value as Reg)
             }
             IARG_BRANCH_TAKEN => word(arg::Taken),
-            IARG_BRANCH_TARGET_ADDR if entry.has_taken_edge() => word(arg::Target),
+            IARG_BRANCH_TARGET_ADDR if entry.has_taken_edge() => self.target(),
             // A far transfer finds its address at the start of what it reads.
             IARG_BRANCH_TARGET_ADDR if entry.is_branch() && self.point == IPOINT_BEFORE => {
                 let is_wide = entry.bytes().first().is_some_and(|byte| byte & 0xf8 == 0x48);
@@ -174,16 +215,17 @@ impl<'a> Arguments<'a> {
             IARG_BRANCH_TARGET_ADDR => self.refuse(item, "needs a branch, call or return"),
             IARG_EXECUTING => word(arg::Executing),
             IARG_FIRST_REP_ITERATION => word(arg::FirstIteration),
-            IARG_SYSCALL_NUMBER | IARG_FUNCRET_EXITPOINT_VALUE => word(Rax),
+            IARG_SYSCALL_NUMBER => word(Rax),
+            IARG_FUNCRET_EXITPOINT_VALUE => self.typed(Rax, prototype.map(|it| it.result)),
             IARG_SYSARG_VALUE => word(system(index)),
             IARG_SYSARG_REFERENCE => word(arg::Mut(system(index))),
             IARG_SYSRET_VALUE => self.derived(Rax, returned),
             IARG_SYSRET_ERRNO => self.derived(Rax, error_number),
             IARG_FUNCARG_CALLSITE_VALUE if self.point != IPOINT_TAKEN_BRANCH => {
-                word(arg::CallArgument(index))
+                self.typed(arg::CallArgument(index), parameter)
             }
             IARG_FUNCARG_CALLSITE_VALUE | IARG_FUNCARG_ENTRYPOINT_VALUE => {
-                word(arg::Parameter(index))
+                self.typed(arg::Parameter(index), parameter)
             }
             IARG_FUNCARG_CALLSITE_REFERENCE | IARG_FUNCARG_ENTRYPOINT_REFERENCE => {
                 match PARAMETERS.get(index) {
@@ -201,11 +243,46 @@ impl<'a> Arguments<'a> {
             // SAFETY: every x86-64 processor has the instruction.
             IARG_TSC => self.derived(0u64, |_| unsafe { std::arch::x86_64::_rdtsc() }),
             IARG_CONTEXT | IARG_CONST_CONTEXT | IARG_PARTIAL_CONTEXT => self.context(item),
+            IARG_REWRITE_SCATTERED_MEMOP => self.scattered_addresses(item),
             IARG_MEMORYREAD_EA..=IARG_MULTI_ELEMENT_OPERAND
             | IARG_EXPLICIT_MEMORY_EA
             | IARG_MEMORYOP_EA..=IARG_MEMORYOP_MASKED_ON => self.memory(item),
             _ => self.refuse(item, "is not supported"),
         }
+    }
+
+    fn typed<A: for<'v> arg::Argument<Pin, Value<'v> = u64> + 'static>(
+        &mut self,
+        from: A,
+        declared: Option<Type>,
+    ) -> Word {
+        match declared.filter(|it| it.is_narrow()) {
+            Some(declared) => self.derived(from, move |value| declared.widen(value)),
+            None => word(from),
+        }
+    }
+
+    /// Where a near branch goes. If it reads that from memory, the tool may have moved the place.
+    fn target(&mut self) -> Word {
+        let entry = self.entry;
+        let Some(operand) = entry.accesses().first().filter(|it| it.is_read()) else {
+            return word(arg::Target);
+        };
+        let (translate, rewritten) = (translator(entry, operand, false), entry.rewritten[0].get());
+        if translate.is_none() && rewritten.is_none() {
+            return word(arg::Target);
+        }
+        let read = |address| cotter::read_value::<u64>(address).unwrap_or(0);
+        let read_translated = move |address| read(translate.map_or(address, |it| it(address)));
+        if self.point == IPOINT_BEFORE {
+            return self.derived(operand.address(), read_translated);
+        }
+        let site = entry.before().order(i32::MAX);
+        match rewritten.filter(|_| translate.is_none()) {
+            Some(rewritten) => site.call_into(SAVED_TARGET, rewritten, read),
+            None => site.call_into(SAVED_TARGET, operand.address(), read_translated),
+        }
+        word(SAVED_TARGET)
     }
 
     fn value_of(&mut self, reg: Reg) -> Word {
@@ -249,11 +326,7 @@ impl<'a> Arguments<'a> {
             return Word::address_of(register);
         }
         if is_writable {
-            self.after.push(Box::new(move |site| {
-                site.call(arg::Thread, move |thread| {
-                    write_register(thread, reg, &own_state().rooms[index].0)
-                })
-            }));
+            self.write_backs.push(WriteBack::Reference(reg, index));
         }
         self.prepared(move |site, register| {
             site.call_into(register, arg::Registers, move |all| {
@@ -265,18 +338,7 @@ impl<'a> Arguments<'a> {
     fn context(&mut self, item: &Item) -> Word {
         let mode = if item.kind == IARG_CONST_CONTEXT { mode::CONSTANT } else { mode::WRITABLE };
         self.before.push(Box::new(move |site| site.call(mode, |mode| CONTEXT_MODE.set(mode))));
-        if let Some(written) = item.written.as_deref().copied() {
-            let copy_back = move |thread: &mut Thread| {
-                if let Some(shadow) =
-                    own_state().shadow.as_ref().filter(|_| CONTEXT_MODE.get() == mode::SHADOWED)
-                {
-                    let changed =
-                        written.iter().filter(|&reg| values::is_kept(reg) && reg != REG_RIP);
-                    changed.for_each(|reg| write_register(thread, reg, &shadow.read(reg)));
-                }
-            };
-            self.after.push(Box::new(move |site| site.call(arg::Thread, copy_back)));
-        }
+        self.write_backs.extend(item.written.as_deref().copied().map(WriteBack::Context));
         word(arg::Thread)
     }
 
@@ -297,7 +359,7 @@ impl<'a> Arguments<'a> {
                 all.iter().position(MemoryOperand::is_read)
             }
             IARG_MEMORYREAD2_EA | IARG_MEMORYREAD2_PTR => {
-                all.get(1).filter(|it| it.is_read()).map(|_| 1)
+                (0..all.len()).filter(|&index| all[index].is_read()).nth(1)
             }
             IARG_MEMORYWRITE_EA | IARG_MEMORYWRITE_PTR | IARG_MEMORYWRITE_SIZE => {
                 all.iter().position(MemoryOperand::is_written)
@@ -337,7 +399,7 @@ impl<'a> Arguments<'a> {
             ),
             IARG_MEMORYREAD_PTR..=IARG_MEMORYOP_PTR => {
                 let is_store = operand.is_written() && item.kind >= IARG_MEMORYWRITE_PTR;
-                match super::translation::translator(entry, &operand, is_store) {
+                match translator(entry, &operand, is_store) {
                     Some(_) if self.list.result.and_then(gpr).is_some() => {
                         self.list.refuse(format_args!(
                             "Illegal use of memory address callback and register parameters"

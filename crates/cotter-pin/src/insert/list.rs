@@ -2,10 +2,11 @@
 
 use std::rc::Rc;
 
+use super::prototypes::Prototype;
 use crate::constants::*;
 use crate::ffi::{Text, VaList};
 use crate::messages::fail;
-use crate::registers::{Reg, RegSet};
+use crate::registers::{self, Reg, RegSet};
 
 /// One argument of the routine.
 #[derive(Clone)]
@@ -24,6 +25,10 @@ pub struct List {
     pub items: Vec<Item>,
     pub order: i32,
     pub result: Option<Reg>,
+    pub prototype: Option<Rc<Prototype>>,
+    /// Whether the routine works on the program's MXCSR.
+    pub exposes_mxcsr: bool,
+    pub expects_inlining: bool,
     file: Text,
     line: u32,
 }
@@ -37,6 +42,9 @@ impl List {
         items: Vec::new(),
         order: CALL_ORDER_DEFAULT as i32,
         result: None,
+        prototype: None,
+        exposes_mxcsr: false,
+        expects_inlining: false,
         file: Text::NULL,
         line: 0,
     };
@@ -49,7 +57,10 @@ impl List {
 
     /// Ends the run for a mistake in the call that this list is of.
     pub fn refuse(&self, why: std::fmt::Arguments) -> ! {
-        fail!("{}:{}: {why}", self.file.string(), self.line)
+        match self.line {
+            0 => fail!("<Unknown source location>: {why}"),
+            line => fail!("{}:{line}: {why}", self.file.string()),
+        }
     }
 
     fn extend(&mut self, list: &mut VaList, has_offsets: bool) {
@@ -60,12 +71,24 @@ impl List {
                 IARG_LINE_NO => self.line = list.int(),
                 IARG_CALL_ORDER => self.order = list.int() as i32,
                 IARG_RETURN_REGS => self.result = Some(list.int()),
+                IARG_CHECK_INLINE => self.expects_inlining = true,
                 // The analysis compiler works these out for itself.
-                IARG_FAST_ANALYSIS_CALL | IARG_CHECK_INLINE => {}
-                IARG_PRESERVE | IARG_PROTOTYPE | IARG_EXPOSE => _ = list.word(),
+                IARG_FAST_ANALYSIS_CALL => {}
+                IARG_PRESERVE => _ = list.word(),
+                IARG_PROTOTYPE => self.prototype = list.object::<Prototype>().cloned().map(Rc::new),
+                IARG_EXPOSE => {
+                    for reg in list.object::<RegSet>().into_iter().flat_map(|set| set.iter()) {
+                        if reg != REG_MXCSR {
+                            fail!("IARG_EXPOSE takes only MXCSR, not {}", registers::name(reg));
+                        }
+                        self.exposes_mxcsr = true;
+                    }
+                }
                 IARG_IARGLIST => {
-                    // SAFETY: it is from `IARGLIST_Alloc`.
-                    let inner = unsafe { &*(list.word() as *const Self) };
+                    let Some(inner) = list.object::<Self>() else { fail!("an IARGLIST is null") };
+                    self.prototype = self.prototype.take().or(inner.prototype.clone());
+                    self.exposes_mxcsr |= inner.exposes_mxcsr;
+                    self.expects_inlining |= inner.expects_inlining;
                     self.items.extend_from_slice(&inner.items);
                     self.result = self.result.or(inner.result);
                     self.order =
@@ -103,9 +126,8 @@ impl Item {
             | IARG_FUNCARG_CALLSITE_REFERENCE..=IARG_FUNCARG_ENTRYPOINT_VALUE
             | IARG_MEMORYOP_EA..=IARG_MEMORYOP_MASKED_ON => (kind, list.int().into()),
             IARG_PARTIAL_CONTEXT => {
-                let (_read, set) = (list.word(), list.word());
-                // SAFETY: the tool passes the addresses of two sets.
-                written = unsafe { (set as *const RegSet).as_ref() }.copied().map(Rc::new);
+                let _read = list.word();
+                written = list.object::<RegSet>().copied().map(Rc::new);
                 (kind, 0)
             }
             IARG_G_ARG0_CALLEE..=IARG_G_ARG5_CALLEE => {

@@ -4,17 +4,20 @@ mod arguments;
 pub mod buffers;
 mod elements;
 pub mod list;
+pub mod prototypes;
 pub mod replacement;
+pub mod scattered;
 pub mod translation;
 pub mod versions;
 
 use cotter::raw::Call;
 use cotter::{Destination, Site};
 
-use self::arguments::Arguments;
+use self::arguments::{Arguments, WriteBack};
 use self::list::List;
 use crate::callbacks::{self, Event};
 use crate::code::{self, Code, Entry, Ins, ins};
+use crate::command::command;
 use crate::constants::*;
 use crate::events::Pin;
 use crate::ffi::VaList;
@@ -48,6 +51,8 @@ pub enum Request {
     Call(Insertion),
     /// An insertion that is not a call, with its point and order.
     Other(u32, i32, Step),
+    /// A jump that stands for a deleted branch.
+    Substitute(Step),
 }
 
 fn site(entry: &Entry, point: u32, order: i32) -> Site<'static, Pin> {
@@ -96,13 +101,19 @@ impl Insertion {
     ) -> (Call, Option<Destination>, Vec<Step>, Vec<Step>) {
         let mut arguments = Arguments::new(entry, self.point, &self.list);
         let destination = arguments.destination();
-        // SAFETY: the tool vouches for its function and the arguments.
-        (
-            unsafe { Call::new(function as *const (), &arguments.words) },
-            destination,
-            arguments.before,
-            arguments.after,
-        )
+        let call = if self.list.exposes_mxcsr {
+            replacement::exposing_mxcsr(function, &mut arguments)
+        } else {
+            // SAFETY: the tool vouches for its function and the arguments.
+            unsafe { Call::new(function as *const (), &arguments.words) }
+        };
+        if self.list.expects_inlining && command().checks_inlining && !call.can_be_inlined() {
+            self.list.refuse(format_args!(
+                "the analysis routine is expected to be inlined, but is not inlineable; -log_inline says why"
+            ));
+        }
+        let after = arguments.write_backs.into_iter().map(WriteBack::step).chain(arguments.after);
+        (call, destination, arguments.before, after.collect())
     }
 
     fn site(&self, entry: &Entry) -> Site<'static, Pin> {
@@ -171,13 +182,23 @@ impl Insertion {
 
 pub fn carry_out(code: &Code, requests: Vec<(Handle, Request)>) {
     let mut conditions: Vec<(Handle, Insertion)> = Vec::new();
-    for (handle, request) in requests {
+    let substitutes = requests.iter().filter(|it| matches!(it.1, Request::Substitute(_)));
+    let substituted: Vec<Handle> = substitutes.map(|it| it.0).collect();
+    for (handle, mut request) in requests {
+        // The jump leaves first, so the calls for the branch's edge come just before it.
+        if let Request::Call(call) = &mut request
+            && call.point == IPOINT_TAKEN_BRANCH
+            && substituted.contains(&handle)
+        {
+            (call.point, call.list.order) = (IPOINT_BEFORE, i32::MAX - 1);
+        }
         let entry = code.entry(handle);
         if code.listing().is_some() {
             entry.split_repeats();
         }
         match request {
             Request::Other(point, order, step) => step(site(entry, point, order)),
+            Request::Substitute(step) => step(site(entry, IPOINT_BEFORE, i32::MAX)),
             Request::Call(call) if call.role == COTTER_IF => conditions.push((handle, call)),
             Request::Call(call) if call.role == COTTER_THEN => {
                 let position =
@@ -220,8 +241,11 @@ fn request_other(
 
 /// Tools that emulate a branch delete it, and put the jump after it.
 fn request_jump(handle: Handle, point: u32, step: impl FnOnce(Site<'static, Pin>) + 'static) {
-    let is_in_its_place = point == IPOINT_AFTER && !ins(handle).falls_through();
-    request_other(handle, if is_in_its_place { IPOINT_BEFORE } else { point }, i32::MAX, step);
+    if point == IPOINT_AFTER && !ins(handle).falls_through() {
+        ins(handle).request(Request::Substitute(Box::new(step)));
+    } else {
+        request_other(handle, point, i32::MAX, step);
+    }
 }
 
 pub extern "C" fn cotter_insert_ins(
@@ -260,6 +284,7 @@ pub extern "C" fn cotter_insert_bbl(
         IPOINT_ANYWHERE
             if role == COTTER_PLAIN
                 && insertion.list.result.is_none()
+                && !insertion.list.exposes_mxcsr
                 && insertion.list.items.iter().all(is_movable) =>
         {
             let (call, order) = (insertion.call(&first, function).0, insertion.list.order);

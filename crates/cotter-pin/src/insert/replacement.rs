@@ -1,11 +1,14 @@
 //! Replacing the program's functions, and calling them.
 
+use std::arch::asm;
+
 use cotter::Gpr::{Rax, Rdx};
 use cotter::raw::Call;
-use cotter::{Original, Registers, ToolRegister};
+use cotter::{Original, Registers, ToolRegister, arg};
 
-use super::arguments::{Arguments, PARAMETERS, scratch};
+use super::arguments::{Arguments, PARAMETERS, scratch, word};
 use super::list::List;
+use super::prototypes::Type;
 use super::{Insertion, MAX_ARGUMENTS, Target, check_ahead_of_time};
 use crate::callbacks;
 use crate::code::{self, Code, ins};
@@ -14,7 +17,7 @@ use crate::context::{Context, Pointer};
 use crate::ffi::{VaList, write_bytes};
 use crate::images::Handle;
 use crate::messages::fail;
-use crate::threads::{CONDITION, CONTEXT_MODE, own_state};
+use crate::threads::{CONDITION, CONTEXT_MODE, Thread, own_state};
 
 const ON_STACK: usize = 32;
 
@@ -61,26 +64,71 @@ extern "C" fn identity(value: u64) -> u64 {
     value
 }
 
-pub(super) fn insert(code: &Code, function: u64, has_own_arguments: bool, arguments: Arguments) {
-    let site = || arguments.entry.before().order(i32::MAX);
-    arguments.before.into_iter().for_each(|step| step(site()));
-    for (index, &word) in arguments.words.iter().enumerate() {
-        // SAFETY: it takes one word.
-        site().call_raw(
-            unsafe { Call::new(identity as *const (), &[word]) },
-            Some(scratch(index).into()),
-        );
-    }
-    code.listing().expect("it is a routine's code").replace(move |thread, _| {
-        let integer = |index: usize| {
-            if has_own_arguments {
-                scratch(index.min(MAX_ARGUMENTS)).get()
-            } else {
-                thread.parameter(index)
-            }
+/// Does `work` with MXCSR set to `value`, and returns what that has become.
+fn with_mxcsr<R>(mut value: u32, work: impl FnOnce() -> R) -> (R, u32) {
+    let exchange = |value: &mut u32| {
+        let new = *value;
+        // SAFETY: the value has no reserved bits, and only the tool's code computes under it.
+        unsafe {
+            asm!("stmxcsr [{}]", "ldmxcsr [{}]", in(reg) value, in(reg) &new, options(nostack))
         };
-        let (integer, float) = call_natively(function, integer, floats(thread));
+    };
+    exchange(&mut value);
+    let result = work();
+    exchange(&mut value);
+    (result, value)
+}
+
+impl Arguments<'_> {
+    /// Adds the steps that leave each word in its scratch register.
+    fn set_aside(&mut self) {
+        for (index, &word) in self.words.iter().enumerate() {
+            // SAFETY: it takes one word.
+            let call = unsafe { Call::new(identity as *const (), &[word]) };
+            self.before
+                .push(Box::new(move |site| site.call_raw(call, Some(scratch(index).into()))));
+        }
+    }
+}
+
+fn set_aside(index: usize) -> u64 {
+    scratch(index.min(MAX_ARGUMENTS)).get()
+}
+
+/// A call of `function` for `IARG_EXPOSE`: it sees the program's MXCSR, and its changes stay.
+pub(super) fn exposing_mxcsr(function: u64, arguments: &mut Arguments) -> Call {
+    extern "C" fn call(thread: &mut Thread, function: u64) -> u64 {
+        let (results, mxcsr) =
+            with_mxcsr(thread.mxcsr(), || call_natively(function, set_aside, [0.0; 8]));
+        thread.set_mxcsr(mxcsr);
+        results.0
+    }
+    arguments.set_aside();
+    // SAFETY: it takes these words.
+    unsafe { Call::new(call as *const (), &[word(arg::Thread), word(function)]) }
+}
+
+pub(super) fn insert(
+    code: &Code,
+    function: u64,
+    has_own_arguments: bool,
+    mut arguments: Arguments,
+) {
+    arguments.set_aside();
+    let (entry, exposes_mxcsr) = (arguments.entry, arguments.list.exposes_mxcsr);
+    arguments.before.into_iter().for_each(|step| step(entry.before().order(i32::MAX)));
+    let write_backs = &*arguments.write_backs.leak();
+    code.listing().expect("it is a routine's code").replace(move |thread, _| {
+        let integer =
+            |index| if has_own_arguments { set_aside(index) } else { thread.parameter(index) };
+        // It stands for the program's function, and so rounds and traps as that would.
+        let ((integer, float), mxcsr) =
+            with_mxcsr(thread.mxcsr(), || call_natively(function, integer, floats(thread)));
+        if exposes_mxcsr {
+            thread.set_mxcsr(mxcsr);
+        }
         thread.set_vector(0, &float.to_le_bytes());
+        write_backs.iter().for_each(|it| it.apply(thread));
         integer
     });
 }
@@ -112,46 +160,33 @@ pub extern "C" fn cotter_replace_signature(
     replace("RTN_ReplaceSignature", routine, function, Some(List::read(list, false)))
 }
 
-/// A replacement's result is passed on in both kinds of register, so a prototype is only a token.
-pub extern "C" fn cotter_prototype(result_kind: u32, _: usize) -> Box<u32> {
-    Box::new(result_kind)
-}
-
-pub extern "C" fn PROTO_Free(_: Option<Box<u32>>) {}
-
 pub extern "C" fn cotter_call_application(
     context: Pointer,
     function: u64,
     how: Option<&u32>,
     list: &mut VaList,
 ) {
-    let (result_kind, result_size) = (list.int(), list.word() as usize);
-    let result = if matches!(result_kind, PARG_VOID | PARG_END) { 0 } else { list.word() };
-    let mut next = || match (list.int(), list.word()) {
-        (PARG_END, _) => None,
-        (PARG_FLOAT | PARG_DOUBLE, _) | (_, 9..) => {
-            fail!("PIN_CallApplicationFunction passes only integers and pointers")
-        }
-        (_, 8) => Some(list.word()),
-        _ => Some(list.int() as i32 as u64),
+    let returned = Type::read(list);
+    let result = if matches!(returned.kind, PARG_VOID | PARG_END) { 0 } else { list.word() };
+    let mut next = || match Type::read(list) {
+        Type { kind: PARG_END, .. } => None,
+        it if it.is_narrow() => Some(it.widen(list.word())),
+        it if it.size == 8 && !it.is_float() => Some(list.word()),
+        _ => fail!("PIN_CallApplicationFunction passes only integers and pointers"),
     };
     let arguments: Vec<_> =
-        std::iter::from_fn(|| if result_kind == PARG_END { None } else { next() }).collect();
+        std::iter::from_fn(|| if returned.kind == PARG_END { None } else { next() }).collect();
     let (integers, float) = if how.is_some_and(|flags| flags & 1 != 0) {
         let (integer, float) =
             call_natively(function, |index| arguments.get(index).copied().unwrap_or(0), [0.0; 8]);
         ([integer, 0], float)
     } else {
-        let returned = call_instrumented(context, function, &arguments);
-        ([returned[Rax], returned[Rdx]], floats(&returned)[0])
+        let after = call_instrumented(context, function, &arguments);
+        ([after[Rax], after[Rdx]], floats(&after)[0])
     };
-    let words = if matches!(result_kind, PARG_FLOAT | PARG_DOUBLE) {
-        [float.to_bits(), 0]
-    } else {
-        integers
-    };
+    let words = if returned.is_float() { [float.to_bits(), 0] } else { integers };
     if result != 0 {
-        write_bytes(result as *mut u8, &bytemuck::bytes_of(&words)[..result_size.min(16)]);
+        write_bytes(result as *mut u8, &bytemuck::bytes_of(&words)[..returned.size.min(16)]);
     }
 }
 

@@ -71,21 +71,19 @@ pub extern "C" fn PIN_GetMemoryAddressTransFunction() -> u64 {
 }
 
 pub extern "C" fn INS_RewriteMemoryOperand(handle: Handle, index: u32, reg: Reg) {
-    ins(handle).access(index);
-    if ins(handle).is_branch() != ins(handle).has_taken_edge()
-        || ins(handle).mnemonic().to_string() == "enter"
-    {
+    let operand = ins(handle).operand(index);
+    if !operand.can_be_redirected() {
         fail!("INS_RewriteMemoryOperand is not supported for `{}`", **ins(handle));
     }
     let register = of_tool(reg).unwrap_or_else(|| {
         let source =
             gpr(reg).unwrap_or_else(|| fail!("{} cannot hold an address", registers::name(reg)));
         let copy = ToolRegister::numbered(FIRST_TRANSLATED + index as usize);
-        request_other(handle, IPOINT_BEFORE, i32::MAX, move |site| {
+        request_other(handle, IPOINT_BEFORE, i32::MAX - 1, move |site| {
             site.call_into(copy, source, |address| address)
         });
         copy
     });
     ins(handle).rewritten[index as usize].set(Some(register));
-    ins(handle).memory().nth(index as usize).inspect(|operand| operand.redirect(register));
+    operand.redirect(register);
 }

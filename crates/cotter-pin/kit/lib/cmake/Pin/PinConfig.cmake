@@ -12,7 +12,8 @@ if(NOT TARGET Pin::Pin)
   target_compile_options(Pin::Pin INTERFACE -fno-stack-protector -fno-semantic-interposition)
   target_link_options(Pin::Pin INTERFACE
     "LINKER:-Bsymbolic,--as-needed,--version-script=${PIN_ROOT}/source/include/pin/pintool.ver")
-  target_link_libraries(Pin::Pin INTERFACE "${PIN_ROOT}/extras/xed-intel64/lib/libxed.so")
+  target_link_libraries(Pin::Pin INTERFACE
+    "${PIN_ROOT}/intel64/lib/allocation.o" "${PIN_ROOT}/extras/xed-intel64/lib/libxed.so")
 endif()
 
 function(add_pintool name)

@@ -18,6 +18,7 @@
 #include <set>
 #include <sstream>
 #include <string>
+#include <type_traits>
 #include <vector>
 
 // Pin's runtime lacks this structure, so tools that decode system calls define their own.
@@ -62,6 +63,7 @@ using std::string; using std::stringstream; using std::vector;
 #include "gen/instructions.h"
 #include "gen/instrumentation.h"
 #include "gen/process.h"
+#include "gen/former.h"
 #include "gen/unsupported.h"
 }
 namespace LEVEL_CORE { using namespace LEVEL_BASE; }

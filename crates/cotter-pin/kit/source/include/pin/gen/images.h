@@ -14,7 +14,10 @@ UINT32 IMG_NumRegions(IMG), IMG_Id(IMG);
 IMG_TYPE IMG_Type(IMG);
 BOOL IMG_IsMainExecutable(IMG), IMG_IsInterpreter(IMG), IMG_IsStaticExecutable(IMG);
 BOOL IMG_IsVDSO(IMG), IMG_hasLinesData(IMG), IMG_HasProperty(IMG, IMG_PROPERTY);
-VOID* IMG_DynamicRawData(IMG);
+VOID *IMG_DynamicRawData(IMG), *IMG_GetLoaderInfo(IMG);
+IMG IMG_CreateAt(const CHAR* name, ADDRINT start, USIZE, ADDRINT loadOffset, BOOL isMain);
+VOID IMG_ReplayImageLoad(IMG), IMG_ReplayImageUnload(IMG), IMG_SetLoaderInfo(IMG, VOID*);
+VOID PIN_SetReplayMode(UINT32);
 
 IMG SEC_Img(SEC);
 SEC SEC_Next(SEC), SEC_Prev(SEC);

@@ -65,14 +65,14 @@ UINT64 INS_OperandImmediate(INS, UINT32);
 
 VOID PIN_SetSyntaxIntel(), PIN_SetSyntaxATT(), PIN_SetSyntaxXED();
 const CHAR *cotter_disassemble(INS), *cotter_opcode_name(UINT32), *cotter_category_name(UINT32);
-const CHAR* cotter_extension_name(UINT32);
+const CHAR *cotter_extension_name(UINT32), *cotter_mnemonic(INS);
 }
 
 inline std::string INS_Disassemble(INS ins) { return cotter_disassemble(ins); }
 inline std::string OPCODE_StringShort(UINT32 opcode) { return cotter_opcode_name(opcode); }
 inline std::string CATEGORY_StringShort(UINT32 category) { return cotter_category_name(category); }
 inline std::string EXTENSION_StringShort(UINT32 number) { return cotter_extension_name(number); }
-inline std::string INS_Mnemonic(INS ins) { return OPCODE_StringShort(INS_Opcode(ins)); }
+inline std::string INS_Mnemonic(INS ins) { return cotter_mnemonic(ins); }
 inline REG INS_XedExactMapToPinReg(UINT32 reg) { return cotter_register_from_xed(reg); }
 inline RTN INS_Rtn(INS ins) { return RTN_FindByAddress(INS_Address(ins)); }
 inline RTN TRACE_Rtn(TRACE trace) { return RTN_FindByAddress(TRACE_Address(trace)); }

@@ -1,7 +1,11 @@
 // Inserting calls, changing code, trace buffers, and calling the program.
 
+#ifdef OMIT_SOURCE_LOCATION
+#define IARG_END LEVEL_BASE::IARG_LAST
+#else
 #define IARG_END LEVEL_BASE::IARG_FILE_NAME, __FILE__, LEVEL_BASE::IARG_LINE_NO, __LINE__, \
                  LEVEL_BASE::IARG_LAST
+#endif
 
 typedef VOID* (*TRACE_BUFFER_CALLBACK)(BUFFER_ID, THREADID, const CONTEXT*, VOID*, UINT64, VOID*);
 typedef ADDRINT (*MEMORY_ADDR_TRANS_CALLBACK)(PIN_MEM_TRANS_INFO*, VOID*);
@@ -15,6 +19,7 @@ VOID cotter_insert_fill(INS, IPOINT, COTTER_ROLE, BOOL isPredicated, BUFFER_ID, 
 VOID cotter_insert_version_case(INS, REG, INT32 value, ADDRINT version, va_list);
 VOID BBL_SetTargetVersion(BBL, ADDRINT);
 VOID INS_Delete(INS), INS_RewriteMemoryOperand(INS, UINT32, REG);
+VOID INS_RewriteScatteredMemoryOperand(INS, UINT32);
 VOID INS_InsertDirectJump(INS, IPOINT, ADDRINT), INS_InsertIndirectJump(INS, IPOINT, REG);
 VOID PIN_AddMemoryAddressTransFunction(MEMORY_ADDR_TRANS_CALLBACK, VOID*);
 MEMORY_ADDR_TRANS_CALLBACK PIN_GetMemoryAddressTransFunction();
@@ -28,7 +33,7 @@ VOID *PIN_AllocateBuffer(BUFFER_ID), *PIN_GetBufferPointer(CONTEXT*, BUFFER_ID);
 VOID PIN_DeallocateBuffer(BUFFER_ID, VOID*);
 
 AFUNPTR RTN_Replace(RTN, AFUNPTR), cotter_replace_signature(RTN, AFUNPTR, va_list);
-PROTO cotter_prototype(INT resultKind, size_t resultSize);
+PROTO cotter_prototype_of(INT resultKind, size_t resultSize, va_list parameters);
 VOID PROTO_Free(PROTO);
 VOID cotter_call_application(const CONTEXT*, AFUNPTR, CALL_APPLICATION_FUNCTION_PARAM*, va_list);
 }
@@ -60,11 +65,11 @@ inline AFUNPTR RTN_ReplaceSignature(RTN routine, AFUNPTR function, ...) {
     COTTER_WITH_LIST(function, AFUNPTR old = cotter_replace_signature(routine, function, list));
     return old;
 }
-inline PROTO PROTO_Allocate(INT resultKind, size_t resultSize, CALLINGSTD_TYPE, const CHAR*, ...) {
-    return cotter_prototype(resultKind, resultSize);
+inline PROTO PROTO_Allocate(INT resultKind, size_t resultSize, CALLINGSTD_TYPE, const CHAR* name, ...) {
+    COTTER_WITH_LIST(name, PROTO prototype = cotter_prototype_of(resultKind, resultSize, list));
+    return prototype;
 }
 inline VOID PIN_CallApplicationFunction(const CONTEXT* context, THREADID, CALLINGSTD_TYPE,
                                         AFUNPTR function, CALL_APPLICATION_FUNCTION_PARAM* how, ...) {
     COTTER_WITH_LIST(how, cotter_call_application(context, function, how, list));
 }
-inline BOOL CODECACHE_FlushCache() { return PIN_RemoveInstrumentation(), TRUE; }

@@ -4,7 +4,7 @@ class KNOB_BASE;
 extern "C" {
 VOID cotter_knob_add(KNOB_BASE*, VOID (*set)(KNOB_BASE*, const CHAR*), KNOB_MODE, BOOL isFlag,
                      const CHAR* family, const CHAR* name, const CHAR* value, const CHAR* purpose);
-VOID cotter_knob_remove(KNOB_BASE*);
+VOID cotter_knob_remove(KNOB_BASE*), cotter_knob_check();
 VOID cotter_knob_enable(const CHAR* name, BOOL isFamily, BOOL isEnabled);
 KNOB_BASE* cotter_knob_find(const CHAR* name, BOOL isFamily, BOOL mustBeEnabled);
 UINT32 cotter_knob_count();
@@ -39,11 +39,15 @@ class KNOB_BASE {
     const std::string& Name() const { return _name; }
     std::string Cmd() const { return "-" + _name; }
     BOOL Enabled() const { return FindEnabledKnob(_name) == this; }
+    int Compare(const KNOB_BASE& other) const {
+        return _family == other._family ? _name.compare(other._name) : _family.compare(other._family);
+    }
     BOOL SetByUser() const { return _isSet; }
     VOID TurnOnSetByUser() { _isSet = true; }
 
     static std::string StringKnobSummary() { return cotter_knob_summary(); }
     static std::string StringLongAll() { return cotter_knob_summary(); }
+    static VOID CheckAllKnobs(BOOL = FALSE) { cotter_knob_check(); }
     static UINT32 NumberOfKnobs() { return cotter_knob_count(); }
     static VOID EnableKnob(const std::string& it) { cotter_knob_enable(it.c_str(), false, true); }
     static VOID DisableKnob(const std::string& it) { cotter_knob_enable(it.c_str(), false, false); }

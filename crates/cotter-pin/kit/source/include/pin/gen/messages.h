@@ -32,6 +32,26 @@ class MESSAGE_TYPE {
     LOGTYPE _where;
 };
 
+struct MESSAGE_TYPE_ALWAYS_ON : MESSAGE_TYPE { using MESSAGE_TYPE::MESSAGE_TYPE; };
+
+// Pin's own kinds of message. Each is made when it is first used.
+template <CHAR LETTER, LOGTYPE WHERE> MESSAGE_TYPE& cotter_message_type() {
+    static MESSAGE_TYPE type("", LETTER ? std::string(1, LETTER) + ": " : "",
+                             LETTER == 'E' || LETTER == 'C' || LETTER == 'A', FALSE, TRUE, FALSE, WHERE, "");
+    return type;
+}
+#define COTTER_KIND_OF_MESSAGE(letter, where) \
+    (LEVEL_BASE::cotter_message_type<letter, LEVEL_BASE::LOGTYPE_##where>())
+#define MessageTypeError COTTER_KIND_OF_MESSAGE('E', CONSOLE)
+#define MessageTypeCriticalError COTTER_KIND_OF_MESSAGE('C', CONSOLE)
+#define MessageTypeAssert COTTER_KIND_OF_MESSAGE('A', CONSOLE)
+#define MessageTypeConsole COTTER_KIND_OF_MESSAGE(0, CONSOLE)
+#define MessageTypeConsoleNoPrefix MessageTypeConsole
+#define MessageTypeWarning COTTER_KIND_OF_MESSAGE('W', LOGFILE)
+#define MessageTypeInfo COTTER_KIND_OF_MESSAGE('I', LOGFILE)
+#define MessageTypeStats COTTER_KIND_OF_MESSAGE('S', LOGFILE)
+#define MessageTypeLog COTTER_KIND_OF_MESSAGE(0, LOGFILE)
+
 inline std::string AssertString(const CHAR* file, const CHAR* function, unsigned line,
                                 const std::string& text) {
     return std::string(file) + ": " + function + ": " + std::to_string(line) + ": " + text;

@@ -64,6 +64,7 @@ typedef BOOL (*INTERCEPT_SIGNAL_CALLBACK)(THREADID, INT32, CONTEXT*, BOOL, const
 typedef EXCEPT_HANDLING_RESULT (*INTERNAL_EXCEPTION_CALLBACK)(THREADID, EXCEPTION_INFO*,
                                                               PHYSICAL_CONTEXT*, VOID*);
 typedef VOID (*XED_DECODE_CALLBACK)(xed_decoded_inst_t*);
+typedef VOID (*OUT_OF_MEMORY_CALLBACK)(size_t, VOID*);
 typedef VOID ROOT_THREAD_FUNC(VOID*);
 
 struct PIN_MUTEX { UINT32 _state = 0; };
@@ -91,6 +92,7 @@ PIN_CALLBACK PIN_AddSyscallExitFunction(SYSCALL_EXIT_CALLBACK, VOID*);
 PIN_CALLBACK PIN_AddContextChangeFunction(CONTEXT_CHANGE_CALLBACK, VOID*);
 PIN_CALLBACK PIN_AddInternalExceptionHandler(INTERNAL_EXCEPTION_CALLBACK, VOID*);
 VOID PIN_AddXedDecodeCallbackFunction(XED_DECODE_CALLBACK), PIN_RemoveFiniFunctions();
+VOID PIN_AddOutOfMemoryFunction(OUT_OF_MEMORY_CALLBACK, VOID*);
 VOID CALLBACK_SetExecutionOrder(PIN_CALLBACK, INT32);
 CALL_ORDER CALLBACK_GetExecutionOrder(PIN_CALLBACK);
 
@@ -105,6 +107,7 @@ COTTER_NAME* cotter_version();
 CHAR* PIN_VmFullPath();
 const CHAR* PIN_ToolFullPath();
 INT PIN_GetPid();
+BOOL PIN_WasMemoryReservedInLoadTime();
 ADDRINT PIN_GetAuxVectorValue(ADDRINT type, bool* isFound);
 VOID PIN_LockClient(), PIN_UnlockClient();
 OS_PROCESS_ID CHILD_PROCESS_GetId(CHILD_PROCESS);
@@ -138,6 +141,7 @@ OS_THREAD_ID PIN_GetTid(), PIN_GetParentTid();
 BOOL PIN_IsApplicationThread();
 VOID PIN_Sleep(UINT32 milliseconds), PIN_Yield();
 THREADID PIN_SpawnInternalThread(ROOT_THREAD_FUNC*, VOID*, size_t stackSize, PIN_THREAD_UID*);
+BOOL PIN_SpawnApplicationThread(const CONTEXT*);
 NORETURN VOID PIN_ExitThread(INT32);
 BOOL PIN_WaitForThreadTermination(const PIN_THREAD_UID&, UINT32 milliseconds, INT32* code);
 TLS_KEY PIN_CreateThreadDataKey(DESTRUCTFUN);

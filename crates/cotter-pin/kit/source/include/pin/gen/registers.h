@@ -82,7 +82,18 @@ struct REGSET {
     BOOL Contains(REG reg) const { return _words[reg / 64] >> reg % 64 & 1; }
     VOID Insert(REG reg) { _words[reg / 64] |= 1ULL << reg % 64; }
     VOID Remove(REG reg) { _words[reg / 64] &= ~(1ULL << reg % 64); }
+    VOID Clear() { *this = REGSET(); }
+    BOOL operator==(const REGSET& it) const { return std::equal(_words, _words + 10, it._words); }
+    BOOL operator!=(const REGSET& it) const { return !(*this == it); }
+#define COTTER_SET_OPERATION(symbol, word) \
+    REGSET& operator symbol##=(const REGSET& it) { \
+        for (int at = 0; at < 10; at++) _words[at] word it._words[at]; \
+        return *this; \
+    } \
+    REGSET operator symbol(const REGSET& it) const { return REGSET(*this) symbol##= it; }
+    COTTER_SET_OPERATION(|, |=) COTTER_SET_OPERATION(&, &=) COTTER_SET_OPERATION(-, &= ~)
 };
+const REG REG_FirstInRegset = REG_RBASE, REG_LastInRegset = REG(REG_LAST - 1);
 extern "C" {
 REG REGSET_PopNext(REGSET&);
 UINT32 REGSET_PopCount(const REGSET&);
@@ -106,7 +117,7 @@ inline REGSET PIN_GetFullContextRegsSet() {
 }
 
 extern "C" {
-BOOL PIN_SupportsProcessorState(PROCESSOR_STATE);
+BOOL PIN_SupportsProcessorState(PROCESSOR_STATE), PIN_IsAmxActive(THREADID);
 BOOL PIN_ContextContainsState(const CONTEXT*, PROCESSOR_STATE);
 ADDRINT PIN_GetContextReg(const CONTEXT*, REG);
 VOID PIN_SetContextReg(CONTEXT*, REG, ADDRINT);
@@ -124,4 +135,14 @@ ADDRINT PIN_GetPhysicalContextReg(const PHYSICAL_CONTEXT*, REG);
 VOID PIN_SetPhysicalContextReg(PHYSICAL_CONTEXT*, REG, ADDRINT);
 VOID PIN_GetPhysicalContextFPState(const PHYSICAL_CONTEXT*, VOID*);
 VOID PIN_SetPhysicalContextFPState(PHYSICAL_CONTEXT*, const VOID*);
+}
+
+// These read the memory that `sttilecfg` writes.
+inline UINT8 TileCfg_GetPaletteID(UINT8* configuration) { return configuration[0]; }
+inline UINT32 TileCfg_GetTileRows(UINT8* configuration, REG tile) {
+    return configuration[48 + tile - REG_TMM0];
+}
+inline UINT32 TileCfg_GetTileBytesPerRow(UINT8* configuration, REG tile) {
+    const UINT8* field = configuration + 16 + 2 * (tile - REG_TMM0);
+    return UINT32(field[0] | field[1] << 8);
 }

@@ -55,6 +55,9 @@ typedef INDEX<3> RTN;
 typedef INDEX<4> SYM;
 typedef INDEX<5> BBL;
 typedef INDEX<6> INS;
+// This completes the types, or clang would warn of each C function that returns one.
+static_assert(sizeof(IMG) + sizeof(SEC) + sizeof(RTN) + sizeof(SYM) + sizeof(BBL) + sizeof(INS) == 24,
+              "handles have 32 bits");
 
 // A string that lasts. Cotter keeps the C++ copy for the tool once it has been made.
 struct COTTER_NAME {
@@ -87,6 +90,7 @@ struct FPSTATE {
 };
 const size_t FPSTATE_SIZE = sizeof(FPSTATE), FPSTATE_ALIGNMENT = 64;
 const ADDRINT TILE_SIZE_BYTES = 1024, TILECFG_SIZE_BYTES = 64, NUM_TILE_REGS = 8;
+const ADDRINT NUM_TILE_AND_CFG_REGS = NUM_TILE_REGS + 1;
 const ADDRINT NUM_PHYSICAL_REGS = REG_PHYSICAL_INTEGER_END - REG_PHYSICAL_INTEGER_BASE + 1;
 const ADDRINT NUM_SCRATCH_REGS = REG_INST_SCRATCH_LAST - REG_INST_SCRATCH_BASE + 1;
 const ADDRINT NUM_CONTEXT_REGS = REG_LAST_CONTEXT_REG + 1;
@@ -139,6 +143,18 @@ class IMULTI_ELEMENT_OPERAND {
     UINT32 _isMemory;
 };
 
+class ISCATTERED_MEMORY_REWRITE {
+  public:
+    UINT32 NumOfElements() const { return UINT32(_count); }
+    VOID SetElementAddress(UINT32 index, ADDRINT address) {
+        if (index < _count) _addresses[index] = address;
+    }
+
+  private:
+    ADDRINT _addresses[16];
+    UINT64 _count;
+};
+
 union PIN_MEM_TRANS_FLAGS {
     UINT32 data;
     struct { UINT32 isAtomic : 1, isRmw : 1, isPrefetch : 1, isFromPin : 1; } bits;
@@ -151,10 +167,13 @@ struct PIN_MEM_TRANS_INFO {
     PIN_MEM_TRANS_FLAGS flags;
 };
 
+struct LINUX_LOADER_IMAGE_INFO { ADDRINT lm, l_addr, l_ld; CHAR* name; };
 struct CALL_APPLICATION_FUNCTION_PARAM { unsigned native : 1; };
 
 // The types of a call of the program's. In a list of arguments, each is followed by its size.
-template <class T> struct PARG_T { static const PARG_TYPE kind = PARG_ULONGLONG; };
+template <class T> struct PARG_T {
+    static const PARG_TYPE kind = std::is_signed<T>::value ? PARG_LONGLONG : PARG_ULONGLONG;
+};
 template <class T> struct PARG_T<T*> { static const PARG_TYPE kind = PARG_POINTER; };
 template <> struct PARG_T<float> { static const PARG_TYPE kind = PARG_FLOAT; };
 template <> struct PARG_T<double> { static const PARG_TYPE kind = PARG_DOUBLE; };

@@ -1,7 +1,7 @@
 // Numbers, strings and addresses.
 
 extern "C" {
-UINT64 cotter_parse_integer(const CHAR*, UINT32 bits);
+UINT64 cotter_parse_integer(const CHAR*, UINT32 bits), cotter_convert_integer(const CHAR*, UINT32 bits);
 FLT64 cotter_parse_float(const CHAR*);
 const CHAR* cotter_format_float(FLT64, UINT32 precision);
 const CHAR* cotter_format_integer(UINT64, BOOL isSigned, UINT32 radix, BOOL isGrouped);
@@ -76,7 +76,7 @@ struct FLTSTR {
 
 #define COTTER_PARSER(TYPE, name) \
     inline TYPE name(const std::string& text) { \
-        return TYPE(cotter_parse_integer(text.c_str(), 8 * sizeof(TYPE))); \
+        return TYPE(cotter_convert_integer(text.c_str(), 8 * sizeof(TYPE))); \
     }
 COTTER_PARSER(INT32, Int32FromString)
 COTTER_PARSER(UINT32, Uint32FromString)
