@@ -130,6 +130,8 @@ pub mod reason {
     pub const EMULATE: u32 = u32::MAX - 4;
     /// A routine escapes. The index of the [`Escape`](crate::analysis::Escape) is added to this.
     pub const ESCAPE: u32 = 0xffff_0000;
+    /// A trace has run often enough to be translated again. Its number is added to this.
+    pub const HOT: u32 = 1 << 31;
 }
 
 /// The offset of the return cache: landing pads, indexed by the low bits of a return address.

@@ -26,8 +26,6 @@ pub enum ExitKind {
     Abort(u64),
     /// The guest is about to see x87 state, in which the engine must correct an address.
     X87,
-    /// The trace has run often enough to be translated again.
-    Hot,
     /// As [`Service::Emulate`], but the code goes on afterwards.
     Emulated,
 }

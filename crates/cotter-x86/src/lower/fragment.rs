@@ -21,7 +21,7 @@ pub struct Routines {
     pub exit: u64,
     /// Leaves by the exit whose number is in [`SCRATCH`](super::SCRATCH).
     pub link_exit: u64,
-    /// Leaves by the exit whose number is in RCX, and gives RCX the value of `SCRATCH`.
+    /// Leaves for the reason in RCX, and gives RCX the value of `SCRATCH`.
     pub hot_exit: u64,
     /// Goes on at the key in `SCRATCH`. RCX is borrowed too.
     pub jump_lookup: u64,
@@ -42,6 +42,8 @@ pub struct Placement<'a> {
     pub side_start: u64,
     /// The address of its profile, if it keeps one. It must be within 2 GiB.
     pub profile: u64,
+    /// Its own number.
+    pub number: u32,
     /// The number of its first exit.
     pub first_exit: u32,
     /// These must be within 2 GiB of it.

@@ -29,7 +29,7 @@ pub use entry::{CALL_ENTRY, SCRATCH, TABLE_CALL_ENTRY};
 pub use exit::{Exit, ExitKind};
 pub use fragment::{Fragment, Placement, Routines};
 pub use path::{Body, Course, Leg};
-pub use probe::{Profile, Votes};
+pub use probe::{Profile, START_PROBE, Votes};
 
 use crate::analysis::Update;
 use crate::effects::Effects;

@@ -4,15 +4,20 @@
 
 use std::sync::atomic::{AtomicI32, AtomicI64, AtomicU64};
 
-use super::{ExitKind, Lowering, SCRATCH};
+use super::{Lowering, SCRATCH};
 use crate::Gpr::{self, Rcx};
 use crate::asm::{CountBranch, Mem, Width};
 use crate::instruction::Flow;
+use crate::slots::reason;
+
+/// The length of the code that starts a profiled trace's body. A trace that has left for being hot
+/// goes on after it.
+pub const START_PROBE: u64 = 23;
 
 /// What a trace records. It has room only for the parts that it uses.
 #[repr(C)]
 pub struct Profile {
-    /// The first goes up as the trace starts, and at zero the trace leaves by [`ExitKind::Hot`].
+    /// The first goes up as the trace starts, and at zero the trace leaves for [`reason::HOT`].
     /// The others count how often each conditional branch falls through.
     pub counts: [AtomicI32; 4],
     /// For its indirect jump or call.
@@ -31,8 +36,7 @@ pub struct Votes {
 impl Lowering<'_> {
     /// It starts the fragment, where a short branch reaches it. The guest's RCX is in [`SCRATCH`].
     pub(super) fn hot_stub(&mut self) {
-        let exit = self.add_exit(ExitKind::Hot, 0);
-        self.out.asm.mov_constant(Rcx, (self.place.first_exit + exit as u32).into());
+        self.out.asm.mov_constant(Rcx, (reason::HOT + self.place.number).into());
         self.out.asm.jump(self.place.routines.hot_exit);
     }
 
@@ -41,7 +45,7 @@ impl Lowering<'_> {
         self.count_next_event(Rcx);
         self.out.asm.count_branch_back(CountBranch::Jrcxz, 0);
         self.out.asm.mov(Width::Qword, Rcx, SCRATCH);
-        self.out.exits[0].site = self.out.asm.offset();
+        debug_assert_eq!(u64::from(self.out.asm.offset() - self.out.body), START_PROBE);
     }
 
     pub(super) fn count_fall_through(&mut self) {

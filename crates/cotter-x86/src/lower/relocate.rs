@@ -5,17 +5,18 @@ use std::mem::offset_of;
 use iced_x86::{Code, Mnemonic, OpKind, Register};
 
 use super::exit::Stub;
-use super::{ExitKind, Lowering};
+use super::{ExitKind, Lowering, SCRATCH};
 use crate::Gpr::{self, *};
 use crate::analysis::Input;
 use crate::asm::{Mem, Width, replace_gs_with_fs};
 use crate::marks::Stage;
+use crate::register::is_high_byte;
 use crate::slots::Slots;
 use crate::{Address, GprSet, Instruction};
 
 /// Those that need no REX prefix come first, since AH to DH cannot be used beside one. RCX and RSI
 /// are left for a restartable sequence's guard.
-const SCRATCH_ORDER: [Gpr; 9] = [Rdi, Rdx, Rbx, Rax, Rbp, R8, R9, R10, R11];
+const SCRATCH_ORDER: [Gpr; 9] = [Rdi, Rdx, Rbx, Rax, Rbp, R8, R9, R10, R12];
 
 impl Lowering<'_> {
     /// `bytes` are the current instruction's, or those of one of its iterations.
@@ -42,6 +43,12 @@ impl Lowering<'_> {
                 this.out.asm.bytes(bytes);
                 this.out.asm.aim(field, start + bytes.len() as u32, raw.memory_displacement64());
             });
+        } else if let (Code::Lea_r64_m, Some(to)) =
+            (raw.code(), Gpr::containing(raw.op0_register()))
+        {
+            self.guarded(Stage::Ready, |this| {
+                this.out.asm.mov_constant(to, raw.memory_displacement64())
+            });
         } else {
             let address = instruction.explicit_address().expect("it has a memory operand");
             let raw = self.with_address(Input::Address(Address { displaced: None, ..address }));
@@ -64,6 +71,13 @@ impl Lowering<'_> {
 
     /// A register that the current instruction does not use, and that is not to be avoided.
     pub(super) fn unused_register(&mut self, avoid: GprSet) -> Gpr {
+        let instruction = self.node().instruction;
+        let has_high_byte = [instruction.raw.op0_register(), instruction.raw.op1_register()]
+            .into_iter()
+            .any(is_high_byte);
+        if !(instruction.names_scratch || has_high_byte || avoid.contains(SCRATCH)) {
+            return SCRATCH;
+        }
         let effects = self.effects(self.index);
         let is_unused =
             |&register: &Gpr| !(effects.reads | effects.writes | avoid).contains(register);

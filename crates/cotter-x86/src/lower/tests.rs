@@ -107,6 +107,7 @@ impl Case {
             hot_start: *cache,
             side_start: cache + 0x1000,
             profile: cache + 0x8000,
+            number: 0,
             first_exit: 0,
             routines: &Routines {
                 exit: cache + 0x2000,

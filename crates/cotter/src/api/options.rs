@@ -7,7 +7,7 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 
 use crate::Format;
 
-const DEFAULT_HOT_THRESHOLD: i32 = 2_000;
+const DEFAULT_HOT_THRESHOLD: i32 = 10_000;
 
 /// What to run, and how.
 #[derive(Clone, Debug, clap::Args)]

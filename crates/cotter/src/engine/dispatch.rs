@@ -60,19 +60,18 @@ impl Thread {
     }
 
     fn look_up(&mut self, target: Target, arrival: Option<Arrival>) -> Result<u64, Box<Fault>> {
-        let left = self.generation.take().map(|generation| generation.number);
         self.announce_images(|image| image.range().contains(&target.address));
         let mut space = engine().space();
         let known = space.cache.current().contents().find(target);
         let runner = known.map_or_else(|| space.translate(target), Ok)?;
-        let generation = Arc::clone(space.cache.current());
+        let left = self.generation.take().filter(|left| space.cache.is_current(left));
+        let (is_same, generation) =
+            (left.is_some(), left.unwrap_or_else(|| Arc::clone(space.cache.current())));
         let mut contents = generation.contents();
         let code = contents.body(runner);
         match arrival {
             None => self.recent.note(&generation, target.key(), code),
-            Some(Arrival::Direct(exit)) if left == Some(generation.number) => {
-                contents.link(exit, runner)
-            }
+            Some(Arrival::Direct(exit)) if is_same => contents.link(exit, runner),
             Some(Arrival::Direct(_)) => {}
             Some(Arrival::Indirect) => contents.add_target(runner, &generation.lookups),
         }

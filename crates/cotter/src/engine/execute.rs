@@ -1,7 +1,7 @@
 //! Running cached code until it stops, and acting on why it did.
 
 use cotter_x86::Gpr::Rsp;
-use cotter_x86::lower::{ExitKind, SCRATCH};
+use cotter_x86::lower::{ExitKind, SCRATCH, START_PROBE};
 use cotter_x86::marks::Borrowed;
 use cotter_x86::slots::{ServiceDetails, reason};
 use cotter_x86::{Service, Target};
@@ -120,6 +120,12 @@ impl Thread {
             reason::SYSCALL_32 => Service::Syscall32,
             reason::EMULATE => Service::Emulate,
             reason::ESCAPE.. => return self.escape((number - reason::ESCAPE) as usize, run),
+            reason::HOT.. => {
+                let trace = number - reason::HOT;
+                Stat::PathNanoseconds.time(|| engine().space().promote(run.generation, trace));
+                run.resume = run.generation.contents().body(trace) + START_PROBE;
+                return None;
+            }
             _ => return self.take_numbered_exit(number, run),
         };
         self.context.rip = self.local.slots.service_address.get();
@@ -132,11 +138,6 @@ impl Thread {
             ExitKind::Jump(target) | ExitKind::Branch(target) | ExitKind::Call(target) => target,
             ExitKind::X87 => {
                 self.correct_x87_environment(run.generation, site);
-                run.resume = site;
-                return None;
-            }
-            ExitKind::Hot => {
-                Stat::PathNanoseconds.time(|| engine().space().promote(run.generation, number));
                 run.resume = site;
                 return None;
             }

@@ -193,6 +193,8 @@ impl Chooser<'_> {
             }
             if open_calls == 0 {
                 if !matches!(last.course, Course::Return(_)) {
+                    // The rest of the trace comes next, although the branch that cut it is mostly taken.
+                    last.steady_blocks &= !(1 << (last.blocks - 1));
                     (last.course, last.blocks) = (Course::Straight, last.trace.blocks().len());
                 }
                 return;
@@ -203,10 +205,10 @@ impl Chooser<'_> {
 }
 
 impl Space {
-    /// Replaces the hot trace that `exit` belongs to with a path that starts there.
-    pub(super) fn promote(&mut self, generation: &Generation, exit: u32) {
+    /// Replaces a hot trace with a path that starts there.
+    pub(super) fn promote(&mut self, generation: &Generation, trace: FragmentId) {
         let mut contents = generation.contents();
-        let Some(start) = contents.promotable(exit).filter(|_| self.cache.is_current(generation))
+        let Some(start) = contents.promotable(trace).filter(|_| self.cache.is_current(generation))
         else {
             return;
         };

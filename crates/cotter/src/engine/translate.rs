@@ -18,6 +18,9 @@ use crate::linux::signal::Fault;
 use crate::linux::{memory, restartable};
 use crate::x86::features::VENDOR;
 
+const USUAL_TRACE_BYTES: usize = 160;
+const LONGEST_INSTRUCTION: usize = 15;
+
 /// Buffers that each translation reuses.
 #[derive(Default)]
 pub(super) struct Scratch {
@@ -39,7 +42,12 @@ impl Space {
     }
 
     fn translate_untimed(&mut self, target: Target) -> Result<FragmentId, Box<Fault>> {
-        self.decode(target.address)?;
+        // Most traces are short, and fetching code that is not in the processor's caches is slow.
+        let is_whole = self.decode(target.address, USUAL_TRACE_BYTES).is_ok()
+            && self.scratch.trace.range().count() + LONGEST_INSTRUCTION <= USUAL_TRACE_BYTES;
+        if !is_whole {
+            self.decode(target.address, MAX_TRACE_BYTES)?;
+        }
         if rseq::stored_addresses(&self.scratch.trace).next().is_some() {
             self.find_sections();
         }
@@ -107,8 +115,8 @@ impl Space {
     }
 
     /// Decodes from a copy, so that the trace is of one moment even if the code is changing.
-    fn decode(&mut self, address: u64) -> Result<(), Box<Fault>> {
-        let wanted = address..address.saturating_add(MAX_TRACE_BYTES as u64);
+    fn decode(&mut self, address: u64, most: usize) -> Result<(), Box<Fault>> {
+        let wanted = address..address.saturating_add(most as u64);
         let limit = match self.regions.is_fixed_code(wanted.clone()) {
             true => wanted.end,
             false => self.regions.run_end(wanted, |it| it.executable),

@@ -89,6 +89,10 @@ impl Thread {
             as_tool(|| engine().tool.image_unloaded(&image));
             lock(&LOADED).retain(|other| other.id() != image.id());
             standing::remove(image.range());
+            // If the program is ending, the kernel frees it all sooner.
+            if range.end == u64::MAX {
+                std::mem::forget(image);
+            }
         }
     }
 }

@@ -130,6 +130,11 @@ impl Mapping {
         unsafe { mm::madvise(range.start as *mut c_void, range.count(), advice) }
     }
 
+    /// Takes the page faults in one go, where the kernel can.
+    pub fn populate(&self, range: Range<u64>) {
+        let _ = self.advise(range, Advice::LinuxPopulateWrite);
+    }
+
     pub fn prefer_huge_pages(&self) {
         let _ = self.advise(self.range(), Advice::LinuxHugepage);
     }

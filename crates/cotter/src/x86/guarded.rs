@@ -18,7 +18,21 @@ global_asm!(
     .endr
     .p2align 4
 cotter_copy:
-    mov rcx, rdx
+    // `rep movsb` is slow to start.
+    lea rax, [rdx - 16]
+    cmp rax, 256
+    ja 2f
+    xor ecx, ecx
+1:  movups xmm0, [rsi + rcx]
+    movups [rdi + rcx], xmm0
+    add rcx, 16
+    cmp rcx, rax
+    jb 1b
+    movups xmm0, [rsi + rax]
+    movups [rdi + rax], xmm0
+    mov eax, 1
+    ret
+2:  mov rcx, rdx
     rep movsb
     mov eax, 1
     ret

@@ -134,6 +134,7 @@ impl Contents {
             hot_start: chunk.hot.start,
             side_start: chunk.side.start,
             profile: chunk.profiles.start,
+            number: self.fragments.len() as FragmentId,
             first_exit: self.exits.len() as ExitId,
             routines: &chunk.routines,
             shared: &chunk.shared,
@@ -197,7 +198,7 @@ impl Contents {
         for &lower::Exit { kind, site, stub } in lowered.exits() {
             let (exit, places) =
                 (self.exits.len() as ExitId, [site, stub].map(|it| offset(start) + it));
-            self.exits.push(Exit::new(exit, kind, id, chunk as u16, places));
+            self.exits.push(Exit::new(exit, kind, chunk as u16, places));
             if let Some(runner) = kind.target().and_then(|target| self.find(target)) {
                 self.link(exit, runner);
             }
@@ -222,9 +223,8 @@ impl Contents {
         (exit.kind(), self.address(exit.chunk, exit.site))
     }
 
-    /// Where the trace that `exit` belongs to starts, if it still runs for itself.
-    pub fn promotable(&self, exit: ExitId) -> Option<Target> {
-        let id = self.exits[exit as usize].hot_trace()?;
+    /// Where a trace starts, if it still runs for itself.
+    pub fn promotable(&self, id: FragmentId) -> Option<Target> {
         let trace = &self.fragments[id as usize];
         (trace.runner == id).then(|| trace.target())
     }

@@ -3,7 +3,7 @@
 use cotter_x86::lower::ExitKind;
 use cotter_x86::{Target, Version};
 
-use super::{ExitId, FragmentId};
+use super::ExitId;
 
 #[derive(Clone, Copy)]
 enum Tag {
@@ -14,14 +14,13 @@ enum Tag {
     Stale,
     Abort,
     X87,
-    Hot,
     Emulated,
 }
 
 /// Offsets are from its chunk's start.
 #[repr(C, packed(4))]
 pub(super) struct Exit {
-    /// What its kind holds. For [`ExitKind::Hot`] it is the trace.
+    /// What its kind holds.
     value: u64,
     pub site: u32,
     pub stub: u32,
@@ -34,13 +33,7 @@ pub(super) struct Exit {
 
 impl Exit {
     #[inline]
-    pub fn new(
-        id: ExitId,
-        kind: ExitKind,
-        owner: FragmentId,
-        chunk: u16,
-        [site, stub]: [u32; 2],
-    ) -> Self {
+    pub fn new(id: ExitId, kind: ExitKind, chunk: u16, [site, stub]: [u32; 2]) -> Self {
         let none = Version::default();
         let (tag, value, version) = match kind {
             ExitKind::Jump(target) => (Tag::Jump, target.address, target.version),
@@ -50,7 +43,6 @@ impl Exit {
             ExitKind::Stale => (Tag::Stale, 0, none),
             ExitKind::Abort(restart) => (Tag::Abort, restart, none),
             ExitKind::X87 => (Tag::X87, 0, none),
-            ExitKind::Hot => (Tag::Hot, owner.into(), none),
             ExitKind::Emulated => (Tag::Emulated, 0, none),
         };
         Self { value, site, stub, next_incoming: id, chunk, version, tag }
@@ -67,13 +59,7 @@ impl Exit {
             Tag::Stale => ExitKind::Stale,
             Tag::Abort => ExitKind::Abort(self.value),
             Tag::X87 => ExitKind::X87,
-            Tag::Hot => ExitKind::Hot,
             Tag::Emulated => ExitKind::Emulated,
         }
-    }
-
-    /// The trace that has become hot, if that is what this exit is for.
-    pub fn hot_trace(&self) -> Option<FragmentId> {
-        matches!(self.tag, Tag::Hot).then_some(self.value as FragmentId)
     }
 }

@@ -95,6 +95,9 @@ impl Placer {
         };
         if size == HUGE_PAGE {
             memory.prefer_huge_pages();
+        } else if chunks.is_empty() {
+            // The dynamic loader alone all but fills it.
+            memory.populate(memory.range());
         }
         chunks.push(Chunk::new(memory, tier));
         true
