@@ -21,6 +21,7 @@ mod snippet;
 mod step;
 mod update;
 mod value;
+mod vectors;
 
 pub use compiler::{Compiler, Explanation, Treatment};
 pub use host::{Host, Obstacle, guarded_size};

@@ -47,7 +47,7 @@ pub(super) fn with_part(word: Value, start: usize, size: usize, value: u64) -> O
     Some(old & !(truncated(u64::MAX, size) << (8 * start)) | truncated(value, size) << (8 * start))
 }
 
-fn set_slot(raw: &mut Instruction, offset: usize) {
+pub(super) fn set_slot(raw: &mut Instruction, offset: usize) {
     raw.set_segment_prefix(Register::GS);
     raw.set_memory_base(Register::EIP);
     raw.set_memory_index(Register::None);
@@ -246,6 +246,13 @@ impl Explorer<'_> {
         raw.set_memory_index_scale(1);
         set_displacement(raw, sum.into());
         Some(())
+    }
+
+    /// Frees the register of a table's address in a `lea`. The constant may be no address at all, so
+    /// it must not become the anchor.
+    pub fn fold_element_address(&mut self, raw: &mut Instruction) -> Option<Variable> {
+        let is_wide = raw.op0_register().is_gpr64() && self.address(raw) == Value::Unknown;
+        self.anchor.filter(|_| is_wide).and_then(|_| self.fold_constant_base(raw))
     }
 
     /// Frees the register of a table's address, when the anchor is near.

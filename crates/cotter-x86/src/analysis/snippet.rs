@@ -7,7 +7,7 @@ use super::colour::{AVAILABLE, Colouring, colour};
 use super::explore::Graph;
 use super::ir::{Block, Departure, End, Needs, Op};
 use super::value::Value;
-use super::{Obstacle, Update, prune, update};
+use super::{Obstacle, Update, prune, update, vectors};
 use crate::marks::Borrowed;
 use crate::{Gpr, GprSet, Version};
 
@@ -92,6 +92,9 @@ impl Snippet {
         prune::thread_jumps(&mut blocks);
         let order = prune::layout(&blocks);
         let colouring = colour(&blocks, &order, &needed, wants_result)?;
+        if blocks.iter().any(|it| matches!(it.end, End::Branch { .. })) {
+            vectors::confine(&mut blocks, &order);
+        }
         let blocks: Vec<_> = order.iter().map(|&index| (index, blocks[index].clone())).collect();
         let (all, ops) =
             (|| blocks.iter().map(|it| &it.1), || blocks.iter().flat_map(|it| &it.1.ops));

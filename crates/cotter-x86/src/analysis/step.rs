@@ -273,8 +273,8 @@ impl Explorer<'_> {
             fold::use_immediate(&mut raw, value, size);
         }
         let (mut base, mut place) = (None, None);
-        if raw.mnemonic() == M::Lea {
-            self.fold_small_constant(&mut raw);
+        if raw.mnemonic() == M::Lea && self.fold_small_constant(&mut raw).is_none() {
+            base = self.fold_element_address(&mut raw);
         }
         if raw.op_kinds().any(|kind| kind == OpKind::Memory) && raw.mnemonic() != M::Lea {
             if raw.memory_displ_size() == 8

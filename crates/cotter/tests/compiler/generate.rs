@@ -162,6 +162,8 @@ pub fn routines(seed: u64) -> String {
         "movq xmm0, rax; movq xmm1, rdx; paddq xmm0, xmm1; movq rcx, xmm0",
         "cvtsi2sd xmm3, eax; mulsd xmm3, xmm3; cvttsd2si rdx, xmm3",
         "and ecx, 3; lea rdx, [rip + table]; mov rdx, [rdx + 8 * rcx]",
+        "test cl, 1; jnz 1f; cvtsi2sd xmm1, eax; addsd xmm1, xmm1; cvttsd2si rdx, xmm1; 1:",
+        "and ecx, 3; add rcx, [rip + zero]; lea rdx, [rip + table]; lea rdx, [rdx + 8 * rcx]; mov rdx, [rdx]",
         "and ecx, 3; 1: add rax, rdx; rol rdx, 5; dec ecx; jns 1b",
         "or ecx, 1; xor edx, edx; div rcx",
         // These two need a full call, which must start in the routine's exact state.
@@ -191,6 +193,7 @@ pub fn routines(seed: u64) -> String {
         saved.iter().rev().for_each(|[register, ..]| writer.put(format!("pop {register}")));
         writer.put("ret");
     }
+    writer.put(".data; zero: .quad 0; .text");
     writer.put(
         "helper: imul rax, rdx; inc rax; ret; .section .rodata; table: .quad 3, -5, 7, 1 << 40",
     );
