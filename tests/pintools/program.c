@@ -23,6 +23,10 @@ void idle(void);
 __asm__(".globl idle; .type idle, @function; idle: cmp %eax, %eax; cmovne %ecx, %eax; ret\n"
         ".size idle, . - idle");
 
+void wavering(void);
+__asm__(".globl wavering; .type wavering, @function; wavering: cmp %eax, %eax; jne 1f; nop; 1: ret\n"
+        ".size wavering, . - wavering");
+
 // Ends by gathering elements 0, 1 and 3 of its argument into it.
 void awkward(int *words);
 __asm__(".globl awkward; .type awkward, @function; awkward: push %rbp; mov $7, %ebp; enter $16, $0\n"
@@ -41,6 +45,7 @@ static void leave(int signal) { _exit(signal); }
 int main(int argc, char **argv) {
     if (strcmp(argv[1], "calls") == 0) {
         idle();
+        wavering();
         long sum = add(1, 2, 3, 4, 5, 6, 7);
         printf("%ld %g %lx\n", sum, scale(1.5, 3), probe("\x11\x22\x33\x44\x55\x66\x77"));
     } else if (strcmp(argv[1], "threads") == 0) {

@@ -31,7 +31,7 @@ fn number(version: u64) -> u16 {
 }
 
 pub extern "C" fn BBL_SetTargetVersion(block: Handle, version: u64) {
-    crate::code::block(block).0.lead_to_version(number(version));
+    crate::code::block(block).0.exit_to_version(number(version));
 }
 
 pub extern "C" fn cotter_insert_version_case(

@@ -99,6 +99,8 @@ pub(crate) struct Steps {
     /// The index of a memory operand, and the slot that has its new address.
     pub redirects: Vec<(usize, usize)>,
     pub target_version: Option<u16>,
+    /// Whether the next instruction is left to a trace of that version.
+    pub ends_trace: bool,
 }
 
 impl Steps {
@@ -139,6 +141,7 @@ impl Plan {
             splits_repeat: false,
             redirects: Vec::new(),
             target_version: None,
+            ends_trace: false,
         };
         self.steps.get(index).and_then(Option::as_deref).unwrap_or(&NOTHING)
     }
@@ -211,8 +214,19 @@ impl Plan {
                 Edit::SplitRepeat => self.edit(index).splits_repeat = true,
                 Edit::Redirect(operand, slot) => self.edit(index).redirects.push((operand, slot)),
                 Edit::TargetVersion(target) => {
+                    let last = self.edit(block().end - 1);
+                    (last.target_version, last.ends_trace) = (Some(target), true);
+                }
+                Edit::ExitVersion(target) => {
                     self.edit(block().end - 1).target_version = Some(target)
                 }
+            }
+        }
+        let mut inherited = None;
+        for block in trace.blocks() {
+            inherited = self.at(block.end - 1).target_version.or(inherited);
+            if inherited.is_some() {
+                self.edit(block.end - 1).target_version = inherited;
             }
         }
         insertions.sort_by_key(|&(index, point, order, _)| (index, point, order));

@@ -114,6 +114,8 @@ pub enum Edit {
     Redirect(usize, usize),
     /// Make the code that its block leaves for be of this version.
     TargetVersion(u16),
+    /// The same, except that the trace goes on, and its later blocks leave for this version too.
+    ExitVersion(u16),
     /// Make each iteration of a REP instruction an execution of its own.
     SplitRepeat,
 }

@@ -149,7 +149,7 @@ impl<'a> Lowering<'a> {
         if self.body.is_profiled && node.instruction.flow.is_conditional() {
             self.count_fall_through();
         }
-        if self.index + 1 == self.nodes.len() || node.steps.target_version.is_some() {
+        if self.index + 1 == self.nodes.len() || node.steps.ends_trace {
             self.jump_to(self.successor(node.instruction.end()));
         }
     }

@@ -225,6 +225,16 @@ impl<'a, T: Tool> Block<'a, T> {
     pub fn lead_to_version(&self, version: u16) {
         self.last().edit(Edit::TargetVersion(checked_version(version)));
     }
+
+    /// Makes the code that the trace leaves for, from this block or a later one, be of `version`. A
+    /// later block's own request overrides it. The rest of the trace runs as it is.
+    ///
+    /// # Panics
+    /// If `version` is 4096 or more.
+    #[track_caller]
+    pub fn exit_to_version(&self, version: u16) {
+        self.last().edit(Edit::ExitVersion(checked_version(version)));
+    }
 }
 
 #[track_caller]
