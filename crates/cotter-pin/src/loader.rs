@@ -126,14 +126,15 @@ pub fn run_tool(given: &Path, command: &Command) -> i32 {
             "{shown} was built for Intel's Pin: rebuild it with PIN_ROOT set to a kit from `cotter kit DIR`"
         );
     }
+    // The tool is bound at once, so that the analysis compiler can follow its calls. Doing the same
+    // for all of the C++ library would only slow the start, as would searching the API for its
+    // symbols. A failure recurs below.
+    if mentions(CPP_LIBRARY) && file.section_named(".dynamic").is_some_and(has_no_search_path) {
+        let _ = Library::open(CPP_LIBRARY.as_ref(), RTLD_LAZY);
+    }
     Library::from_bytes("pin", &api_library());
     if mentions("libxed.so") {
         crate::code::xed::load();
-    }
-    // The tool is bound at once, so that the analysis compiler can follow its calls. Doing the same
-    // for all of the C++ library would only slow the start. A failure recurs below.
-    if mentions(CPP_LIBRARY) && file.section_named(".dynamic").is_some_and(has_no_search_path) {
-        let _ = Library::open(CPP_LIBRARY.as_ref(), RTLD_LAZY);
     }
     let flags = RTLD_NOW | if command.binds_deeply { RTLD_DEEPBIND } else { 0 };
     let tool = Library::open(TOOL_PATH.get_or_init(|| path), flags).unwrap_or_else(|error| {

@@ -37,8 +37,9 @@ pub struct Entry {
 /// The lifetimes in it are a fiction: it is dropped before what it borrows.
 #[derive(Default)]
 pub struct Code {
-    entries: Vec<Entry>,
-    first: Handle,
+    /// A tool that looks only at blocks never needs them.
+    entries: OnceCell<Vec<Entry>>,
+    handles: Range<Handle>,
     blocks: Vec<(cotter::Block<'static, Pin>, Range<Handle>)>,
     /// They wait until the tool has finished, since a later one can change what an earlier one means.
     requests: RefCell<Vec<(Handle, Request)>>,
@@ -53,25 +54,22 @@ thread_local! {
 }
 
 impl Code {
-    fn add(&mut self, instructions: impl ExactSizeIterator<Item = Instruction>) -> Range<Handle> {
-        let start = self.handles().end;
-        let neighbours = start..start + instructions.len() as Handle;
-        self.entries.extend(instructions.map(|instruction| Entry {
-            instruction,
-            neighbours: neighbours.clone(),
-            memory: OnceCell::new(),
-            xed: OnceCell::new(),
-            rewritten: Default::default(),
-        }));
-        neighbours
+    pub fn handles(&self) -> Range<Handle> {
+        self.handles.clone()
     }
 
-    pub fn handles(&self) -> Range<Handle> {
-        self.first..self.first + self.entries.len() as Handle
+    fn entries(&self) -> &[Entry] {
+        self.entries.get_or_init(|| {
+            let mut all = Vec::with_capacity(self.handles.len());
+            for (block, handles) in &self.blocks {
+                all.extend(block.instructions().map(|it| Entry::new(it, handles.clone())));
+            }
+            all
+        })
     }
 
     pub fn entry(&self, handle: Handle) -> &Entry {
-        &self.entries[(handle - self.first) as usize]
+        &self.entries()[(handle - self.handles.start) as usize]
     }
 
     pub fn listing(&self) -> Option<&Listing<Pin>> {
@@ -116,6 +114,11 @@ impl Deref for Entry {
 }
 
 impl Entry {
+    pub fn new(instruction: Instruction, neighbours: Range<Handle>) -> Self {
+        let (memory, xed, rewritten) = Default::default();
+        Self { instruction, neighbours, memory, xed, rewritten }
+    }
+
     /// Its memory operands, in XED's order.
     pub fn accesses(&self) -> &[MemoryOperand] {
         self.memory.get_or_init(|| {
@@ -156,17 +159,18 @@ pub fn instrument(trace: &cotter::Trace<Pin>) {
     }
     // SAFETY: nothing that comes of it is kept beyond this function.
     let trace = unsafe { &*std::ptr::from_ref(trace).cast::<Trace>() };
-    let mut code = Code {
-        first: 1,
-        entries: Vec::with_capacity(trace.instructions().len()),
-        ..Code::default()
+    let mut next = 1;
+    let with_handles = |block: cotter::Block<'static, Pin>| {
+        let first = next;
+        next += block.instructions().len() as Handle;
+        (block, first..next)
     };
-    code.blocks = trace.blocks().map(|block| (block, code.add(block.instructions()))).collect();
-    let code = Rc::new(code);
+    let blocks = trace.blocks().map(with_handles).collect();
+    let code = Rc::new(Code { blocks, handles: 1..next, ..Code::default() });
     TRACE.with(|slot| slot.replace(Some(code.clone())));
     Event::Trace.during(|| {
         if Event::XedDecode.is_wanted() {
-            code.entries.iter().for_each(|entry| _ = entry.xed());
+            code.entries().iter().for_each(|entry| _ = entry.xed());
         }
         for callback in callbacks::all().iter() {
             match callback.event {
@@ -196,9 +200,9 @@ pub fn open_routine(routine: Handle) -> Rc<Code> {
     let listing = Rc::new(routines::listing(routine));
     // SAFETY: the code keeps the listing, and drops it last.
     let instructions = unsafe { &*Rc::as_ptr(&listing) }.instructions();
-    let mut code =
-        Code { first: FIRST_OF_ROUTINE, routine: Some((routine, listing)), ..Code::default() };
-    code.add(instructions);
+    let handles = FIRST_OF_ROUTINE..FIRST_OF_ROUTINE + instructions.len() as Handle;
+    let entries = instructions.map(|it| Entry::new(it, handles.clone())).collect::<Vec<_>>().into();
+    let code = Code { entries, handles, routine: Some((routine, listing)), ..Code::default() };
     ROUTINE.with(|slot| slot.borrow_mut().insert(Rc::new(code)).clone())
 }
 

@@ -53,6 +53,8 @@ pub enum Request {
     Other(u32, i32, Step),
     /// A jump that stands for a deleted branch.
     Substitute(Step),
+    /// A call that may go anywhere in a block, with its order.
+    Anywhere(cotter::Block<'static, Pin>, i32, Call),
 }
 
 fn site(entry: &Entry, point: u32, order: i32) -> Site<'static, Pin> {
@@ -192,13 +194,16 @@ pub fn carry_out(code: &Code, requests: Vec<(Handle, Request)>) {
         {
             (call.point, call.list.order) = (IPOINT_BEFORE, i32::MAX - 1);
         }
-        let entry = code.entry(handle);
+        let entry = || code.entry(handle);
         if code.listing().is_some() {
-            entry.split_repeats();
+            entry().split_repeats();
         }
         match request {
-            Request::Other(point, order, step) => step(site(entry, point, order)),
-            Request::Substitute(step) => step(site(entry, IPOINT_BEFORE, i32::MAX)),
+            Request::Anywhere(block, order, call) => {
+                block.anywhere().order(order).call_raw(call, None)
+            }
+            Request::Other(point, order, step) => step(site(entry(), point, order)),
+            Request::Substitute(step) => step(site(entry(), IPOINT_BEFORE, i32::MAX)),
             Request::Call(call) if call.role == COTTER_IF => conditions.push((handle, call)),
             Request::Call(call) if call.role == COTTER_THEN => {
                 let position =
@@ -208,9 +213,9 @@ pub fn carry_out(code: &Code, requests: Vec<(Handle, Request)>) {
                 });
                 let condition = conditions.remove(position).1;
                 let is_predicated = call.is_predicated || condition.is_predicated;
-                Insertion { is_predicated, ..call }.insert(code, entry, Some(condition));
+                Insertion { is_predicated, ..call }.insert(code, entry(), Some(condition));
             }
-            Request::Call(call) => call.insert(code, entry, None),
+            Request::Call(call) => call.insert(code, entry(), None),
         }
     }
     conditions.iter().for_each(|(handle, call)| call.insert_as_condition(code.entry(*handle)));
@@ -287,12 +292,8 @@ pub extern "C" fn cotter_insert_bbl(
                 && !insertion.list.exposes_mxcsr
                 && insertion.list.items.iter().all(is_movable) =>
         {
-            let (call, order) = (insertion.call(&first, function).0, insertion.list.order);
-            first.request(Request::Other(
-                IPOINT_BEFORE,
-                order,
-                Box::new(move |_| block.anywhere().order(order).call_raw(call, None)),
-            ));
+            let call = insertion.call(&Entry::new(block.first(), handles), function).0;
+            first.request(Request::Anywhere(block, insertion.list.order, call));
         }
         _ => insertion.request_at(&first),
     }

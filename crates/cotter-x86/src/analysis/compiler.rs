@@ -1,5 +1,6 @@
 //! Compiling each routine once for each set of constants, and no more often than pays.
 
+use std::borrow::Cow;
 use std::panic::Location;
 use std::sync::Arc;
 
@@ -71,6 +72,8 @@ pub struct Compiler {
     code: HostCode,
     facts: InstructionInfoFactory,
     snippets: FxHashMap<Key, Arc<Snippet>>,
+    /// Saves an allocation for each key that is only looked up.
+    spare_arguments: Vec<Value>,
     /// How many were left when some were last forgotten.
     survivors: usize,
     history: FxHashMap<u64, History>,
@@ -87,6 +90,7 @@ impl Compiler {
             code: HostCode::default(),
             facts: InstructionInfoFactory::new(),
             snippets: FxHashMap::default(),
+            spare_arguments: Vec::new(),
             survivors: 0,
             history: FxHashMap::default(),
             explained: explains.then(FxHashSet::default),
@@ -122,8 +126,12 @@ impl Compiler {
             Argument::Value(input) => Argument::Value(resolve(input)),
             other => other,
         };
-        let arguments = call.arguments.iter().map(resolved).collect();
-        let call = Call { arguments, environment: Arc::clone(&call.environment), ..*call };
+        let call = if call.arguments.iter().all(|it| resolved(it) == *it) {
+            Cow::Borrowed(call)
+        } else {
+            let arguments = call.arguments.iter().map(resolved).collect();
+            Cow::Owned(Call { arguments, environment: Arc::clone(&call.environment), ..*call })
+        };
         let history = self.history.get(&call.function).copied().unwrap_or_default();
         let generality = history.cold_builds / COLD_BUILDS;
         if generality > self.generality(&call) {
@@ -134,7 +142,7 @@ impl Compiler {
                 && !snippet.always_escapes()
                 && !snippet.is_shared()
             {
-                return Invocation { deferred: Some(call.arguments.into()), ..general };
+                return Invocation { deferred: Some(call.arguments[..].into()), ..general };
             }
         }
         self.cold_invocation(&call, self.generality(&call), wanted, host)
@@ -189,13 +197,18 @@ impl Compiler {
             Argument::State => (Value::State(0), environment),
             Argument::Context(offset) => (Value::Context(offset as i32), environment),
         };
-        let (arguments, inputs) = call.arguments.iter().map(classify).unzip();
+        let mut arguments = std::mem::take(&mut self.spare_arguments);
+        arguments.clear();
+        arguments.extend(call.arguments.iter().map(|it| classify(it).0));
         let constant_bytes =
             if generality < 2 { Arc::clone(&call.environment) } else { Arc::default() };
         let key = Key { function: call.function, arguments, environment: constant_bytes, wanted };
         let known = self.snippets.get(&key).cloned();
         let is_new = known.is_none();
-        let snippet = known.unwrap_or_else(|| {
+        let snippet = if let Some(snippet) = known {
+            self.spare_arguments = key.arguments;
+            snippet
+        } else {
             let snippet = Arc::new(self.build(&key, host));
             let history = self.history.entry(call.function).or_default();
             history.disappointments += u32::from(snippet.is_shared() || snippet.always_escapes());
@@ -206,7 +219,10 @@ impl Compiler {
             self.explain(call, &snippet, host);
             self.remember(key, Arc::clone(&snippet));
             snippet
-        });
+        };
+        // Updates have no use for inputs.
+        let used = if snippet.updates.is_some() { &[] } else { &call.arguments[..] };
+        let inputs = used.iter().map(|it| classify(it).1).collect();
         let environment =
             Arc::clone(if generality < 2 { &snippet.environment } else { &call.environment });
         (Invocation { snippet, inputs, origin: call.origin, environment, deferred: None }, is_new)

@@ -116,20 +116,27 @@ impl Steps {
 /// All that is added to a trace, compiled.
 #[derive(Clone, Default)]
 pub struct Plan {
-    /// Empty if nothing is.
-    steps: Vec<Option<Box<Steps>>>,
+    /// `None` if nothing is. The cache keeps a copy of each plan, so copies share it.
+    steps: Option<Arc<Table>>,
+}
+
+/// For each instruction.
+type Table = [Option<Box<Steps>>];
+
+fn edit(table: &mut Table, index: usize) -> &mut Steps {
+    table[index].get_or_insert_default()
 }
 
 impl Plan {
     /// The plan that adds nothing.
     pub fn empty() -> &'static Self {
-        static EMPTY: Plan = Plan { steps: Vec::new() };
+        static EMPTY: Plan = Plan { steps: None };
         &EMPTY
     }
 
     /// Whether nothing is added.
     pub fn is_empty(&self) -> bool {
-        self.steps.is_empty()
+        self.steps.is_none()
     }
 
     pub(crate) fn at(&self, index: usize) -> &Steps {
@@ -143,18 +150,14 @@ impl Plan {
             target_version: None,
             ends_trace: false,
         };
-        self.steps.get(index).and_then(Option::as_deref).unwrap_or(&NOTHING)
-    }
-
-    fn edit(&mut self, index: usize) -> &mut Steps {
-        self.steps[index].get_or_insert_default()
+        self.steps.as_deref().and_then(|all| all.get(index)?.as_deref()).unwrap_or(&NOTHING)
     }
 
     /// This plan for hot code, with each routine compiled for its own constants.
     pub fn specialised(&self, compiler: &mut Compiler, host: &dyn Host) -> Self {
         let mut plan = self.clone();
         for Steps { before, after, taken, .. } in
-            plan.steps.iter_mut().flatten().map(|it| &mut **it)
+            plan.steps.iter_mut().flat_map(Arc::make_mut).flatten().map(|it| &mut **it)
         {
             for steps in [before, after, taken] {
                 for mut step in std::mem::take(steps) {
@@ -183,14 +186,15 @@ impl Plan {
         compiler: &mut Compiler,
         host: &dyn Host,
     ) {
-        self.steps.clear();
         let instructions = trace.instructions();
+        let locate = |(address, change): &'a Request| {
+            Some((instructions.binary_search_by_key(address, Instruction::address).ok()?, change))
+        };
+        let mut changes = requests.filter_map(locate).peekable();
+        self.steps = changes.peek().map(|_| instructions.iter().map(|_| None).collect());
+        let Some(table) = self.steps.as_mut().and_then(Arc::get_mut) else { return };
         let mut insertions = Vec::new();
-        for (address, edit) in requests {
-            let Ok(index) = instructions.binary_search_by_key(address, Instruction::address) else {
-                continue;
-            };
-            self.steps.resize_with(instructions.len(), Default::default);
+        for (index, change) in changes {
             let block = || {
                 trace
                     .blocks()
@@ -198,7 +202,7 @@ impl Plan {
                     .find(|block| block.contains(&index))
                     .expect("blocks cover the trace")
             };
-            match *edit {
+            match *change {
                 // The calls before the first instruction of a resumed trace have been made.
                 Edit::Insert(Point::Before, ..) if index == 0 && version.is_resumed() => {}
                 Edit::Insert(Point::Anywhere, ..) if index == 0 && version.is_resumed() => {}
@@ -210,26 +214,28 @@ impl Plan {
                 Edit::Insert(point, order, ref action) => {
                     insertions.push((index, point, order, action))
                 }
-                Edit::Delete => self.edit(index).is_deleted = true,
-                Edit::SplitRepeat => self.edit(index).splits_repeat = true,
-                Edit::Redirect(operand, slot) => self.edit(index).redirects.push((operand, slot)),
+                Edit::Delete => edit(table, index).is_deleted = true,
+                Edit::SplitRepeat => edit(table, index).splits_repeat = true,
+                Edit::Redirect(operand, slot) => edit(table, index).redirects.push((operand, slot)),
                 Edit::TargetVersion(target) => {
-                    let last = self.edit(block().end - 1);
+                    let last = edit(table, block().end - 1);
                     (last.target_version, last.ends_trace) = (Some(target), true);
                 }
                 Edit::ExitVersion(target) => {
-                    self.edit(block().end - 1).target_version = Some(target)
+                    edit(table, block().end - 1).target_version = Some(target)
                 }
             }
         }
         let mut inherited = None;
         for block in trace.blocks() {
-            inherited = self.at(block.end - 1).target_version.or(inherited);
+            inherited =
+                table[block.end - 1].as_ref().and_then(|it| it.target_version).or(inherited);
             if inherited.is_some() {
-                self.edit(block.end - 1).target_version = inherited;
+                edit(table, block.end - 1).target_version = inherited;
             }
         }
         insertions.sort_by_key(|&(index, point, order, _)| (index, point, order));
+        let mut actions = Vec::new();
         for group in insertions.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
             let (index, point, ..) = group[0];
             let site = Site {
@@ -237,8 +243,9 @@ impl Plan {
                 is_repeating: index == 0 && version.is_repeating(),
                 taken: None,
             };
-            let actions: Vec<_> = group.iter().map(|it| it.3).collect();
-            site.add(point, &actions, self.edit(index), &mut |call, resolve, wants| {
+            actions.clear();
+            actions.extend(group.iter().map(|it| it.3));
+            site.add(point, &actions, edit(table, index), &mut |call, resolve, wants| {
                 compiler.compile(call, resolve, wants, host)
             });
         }
