@@ -1,6 +1,7 @@
 //! The code that a thread is showing the tool: a trace, and an open routine.
 
 pub mod facts;
+pub mod fetching;
 pub mod kinds;
 pub mod operands;
 pub mod xed;

@@ -163,3 +163,14 @@ pub struct Crash {
 pub fn on_crash(observer: fn(Crash)) {
     crate::blame::CRASH_OBSERVER.get_or_init(|| observer);
 }
+
+/// Fills a buffer with the code at an address, and returns how many bytes there are. Running past
+/// those is a segmentation fault.
+pub type CodeSupplier = fn(u64, &mut [u8]) -> usize;
+
+/// Makes `supplier` the source of the program's code, in place of its memory. Cotter then makes no
+/// hot paths, and the tool must [remove](crate::remove_instrumentation_in) code that changes.
+/// The rules of [`Tool::trace`] apply within it. Only the first call counts.
+pub fn supply_code(supplier: CodeSupplier) {
+    crate::engine::supplier::SUPPLIER.get_or_init(|| supplier);
+}

@@ -15,6 +15,7 @@ mod seat;
 mod space;
 pub mod standing;
 pub mod stats;
+pub mod supplier;
 pub mod tallies;
 mod thread;
 mod translate;

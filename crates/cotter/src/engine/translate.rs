@@ -11,7 +11,7 @@ use super::cache::Record;
 use super::space::overlap;
 use super::stats::Stat;
 use super::tallies::{self, Charge, TALLIES};
-use super::{Space, as_tool, engine, lock, standing};
+use super::{Space, as_tool, engine, lock, standing, supplier};
 use crate::api::Requests;
 use crate::linux::mapping::PAGE;
 use crate::linux::signal::Fault;
@@ -62,7 +62,8 @@ impl Space {
             version: target.version,
             plan: &scratch.plan,
             tallies: &scratch.instruction_tallies,
-            is_volatile: self.all_is_volatile || !self.regions.is_fixed_code(range),
+            is_volatile: (self.all_is_volatile || !self.regions.is_fixed_code(range))
+                && !supplier::exists(),
             sections: &sections,
             blocks: scratch.trace.blocks().len(),
             course: Course::Straight,
@@ -70,7 +71,9 @@ impl Space {
         };
         Stat::Traces.add(1);
         Stat::Instructions.add(scratch.trace.instructions().len());
-        let is_profiled = sections.is_empty() && engine().settings.hot_threshold != 0;
+        // A hot path is made from the code in memory.
+        let is_profiled =
+            sections.is_empty() && engine().settings.hot_threshold != 0 && !supplier::exists();
         let body = Body { legs: &[leg], is_profiled, keeps_traces: true, sum: &tallies::sum };
         Ok(self.cache.install(target, &body, &mut scratch.fragment))
     }
@@ -117,13 +120,17 @@ impl Space {
     /// Decodes from a copy, so that the trace is of one moment even if the code is changing.
     fn decode(&mut self, address: u64, most: usize) -> Result<(), Box<Fault>> {
         let wanted = address..address.saturating_add(most as u64);
-        let limit = match self.regions.is_fixed_code(wanted.clone()) {
+        let mut limit = match self.regions.is_fixed_code(wanted.clone()) {
             true => wanted.end,
             false => self.regions.run_end(wanted, |it| it.executable),
         };
         let code = &mut self.scratch.code;
         code.resize(MAX_TRACE_BYTES, 0);
         let mut end = address;
+        if let Some(length) = supplier::fetch(address, &mut code[..most]) {
+            end = address.saturating_add(length as u64);
+            limit = end;
+        }
         while end < limit {
             let next = limit.min((end + 1).next_multiple_of(PAGE));
             let part = &mut code[(end - address) as usize..(next - address) as usize];

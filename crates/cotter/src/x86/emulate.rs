@@ -4,7 +4,7 @@ use cotter_x86::Gpr::{Rax, Rbp, Rbx, Rcx, Rdx, Rsp};
 use cotter_x86::{DecodedTrace, Emulated, Source};
 
 use super::features::{self, VENDOR};
-use crate::engine::Thread;
+use crate::engine::{Thread, supplier};
 use crate::linux::memory;
 use crate::linux::signal::Fault;
 use crate::message::fatal;
@@ -56,7 +56,10 @@ impl Thread {
     pub(crate) fn emulate(&mut self, length: usize) -> Result<(), Box<Fault>> {
         let address = self.context.rip;
         let code = &mut [0; 15][..length];
-        memory::read_code(address, code).map_err(|_| Fault::fetch(address))?;
+        let is_whole = supplier::fetch(address, code).map(|fetched| fetched == length);
+        if !is_whole.unwrap_or_else(|| memory::read_code(address, code).is_ok()) {
+            return Err(Fault::fetch(address).into());
+        }
         let mut trace = DecodedTrace::default();
         trace.decode(address, code, *VENDOR).map_err(|_| Fault::illegal(address))?;
         let is_redirected = self.redirection.rip == address;

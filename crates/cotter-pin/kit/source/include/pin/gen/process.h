@@ -65,6 +65,7 @@ typedef EXCEPT_HANDLING_RESULT (*INTERNAL_EXCEPTION_CALLBACK)(THREADID, EXCEPTIO
                                                               PHYSICAL_CONTEXT*, VOID*);
 typedef VOID (*XED_DECODE_CALLBACK)(xed_decoded_inst_t*);
 typedef VOID (*OUT_OF_MEMORY_CALLBACK)(size_t, VOID*);
+typedef size_t (*FETCH_CALLBACK)(VOID*, ADDRINT, size_t, EXCEPTION_INFO*, VOID*);
 typedef VOID ROOT_THREAD_FUNC(VOID*);
 
 struct PIN_MUTEX { UINT32 _state = 0; };
@@ -116,6 +117,8 @@ VOID CHILD_PROCESS_SetPinCommandLine(CHILD_PROCESS, INT argc, const CHAR* const*
 
 size_t PIN_SafeCopy(VOID* to, const VOID* from, size_t);
 size_t PIN_SafeCopyEx(VOID* to, const VOID* from, size_t, EXCEPTION_INFO*);
+size_t PIN_FetchCode(VOID* to, const VOID* from, size_t, EXCEPTION_INFO*);
+VOID PIN_AddFetchFunction(FETCH_CALLBACK, VOID*);
 BOOL PIN_CheckReadAccess(VOID*), PIN_CheckWriteAccess(VOID*);
 
 ADDRINT PIN_GetSyscallNumber(const CONTEXT*, SYSCALL_STANDARD);
@@ -169,9 +172,6 @@ inline VOID CALLBACK_SetExecutionPriority(PIN_CALLBACK it, INT32 order) {
     CALLBACK_SetExecutionOrder(it, order);
 }
 inline INT32 CALLBACK_GetExecutionPriority(PIN_CALLBACK it) { return CALLBACK_GetExecutionOrder(it); }
-inline size_t PIN_FetchCode(VOID* to, const VOID* from, size_t size, EXCEPTION_INFO* fault) {
-    return PIN_SafeCopyEx(to, from, size, fault);
-}
 // Cotter always notices code that changes, which is right for either setting.
 inline VOID PIN_SetSmcSupport(SMC_ENABLE_DISABLE_TYPE) {}
 inline const CONTEXT* PIN_GetStoppedThreadContext(THREADID thread) {

@@ -87,10 +87,7 @@ COTTER_UNSUPPORTED(COTTER_DEBUGGER, BOOL, PIN_ChangePendingToolBreakpointOnStopp
 COTTER_UNSUPPORTED(COTTER_DEBUGGER, VOID, PIN_AddDebuggerRegisterEmulator, unsigned, const DEBUGGER_REG_DESCRIPTION*,
                    GET_EMULATED_REGISTER_CALLBACK, SET_EMULATED_REGISTER_CALLBACK, GET_TARGET_DESCRIPTION_CALLBACK, VOID*)
 
-#define COTTER_CODE "takes code only from the program's memory and files"
-typedef size_t (*FETCH_CALLBACK)(VOID*, ADDRINT, size_t, EXCEPTION_INFO*, VOID*);
-COTTER_UNSUPPORTED(COTTER_CODE, VOID, PIN_AddFetchFunction, FETCH_CALLBACK, VOID*)
-COTTER_UNSUPPORTED(COTTER_CODE, UINT, RTN_DynamicMethodId, RTN)
+COTTER_UNSUPPORTED("does not serve the JIT profiling API", UINT, RTN_DynamicMethodId, RTN)
 COTTER_UNSUPPORTED("does not rename registers", BOOL, INS_ChangeReg, INS, REG, REG, BOOL)
 COTTER_UNSUPPORTED("runs only 64-bit code and that has no direct far jumps", VOID, INS_GetFarPointer, INS, UINT16&, UINT32&)
 
