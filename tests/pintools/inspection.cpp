@@ -28,5 +28,9 @@ static VOID Prepare() {
         ASSERTX(std::string(xed_reg_enum_t2str(INS_XedExactMapFromPinReg(REG_R9W))) == "R9W");
         ASSERTX(RTN_NumIns(probe) == 6 && hexstr(UINT64(0x400000)) == "0x000400000");
     });
-    PIN_AddApplicationStartFunction([](VOID*) { cout << IMG_Name(APP_ImgTail()) << endl; }, nullptr);
+    PIN_AddApplicationStartFunction([](VOID*) {
+        const IMG loader = IMG_Prev(APP_ImgTail());
+        ASSERTX(IMG_IsVDSO(APP_ImgTail()) && !IMG_Valid(IMG_Next(loader)));
+        cout << IMG_Name(loader) << endl;
+    }, nullptr);
 }

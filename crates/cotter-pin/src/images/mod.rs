@@ -74,7 +74,7 @@ pub struct Image {
     role: Option<ImageRole>,
     /// Whether `IMG_CreateAt` has made it.
     is_created: bool,
-    /// Whether `IMG_Next` comes to it.
+    /// Whether `IMG_Prev` comes to it.
     is_listed: bool,
     loader_info: Option<&'static replay::LoaderInfo>,
     name: &'static Name,
@@ -126,7 +126,7 @@ impl Tables {
             file,
             role,
             is_created: false,
-            is_listed: role != Some(ImageRole::Vdso),
+            is_listed: true,
             loader_info: None,
             name,
             sections: None,
@@ -239,8 +239,13 @@ pub extern "C" fn APP_ImgTail() -> Handle {
     IMG_Prev(Handle::MAX)
 }
 
+/// As in Pin, only this direction skips the vDSO.
 pub extern "C" fn IMG_Next(image: Handle) -> Handle {
-    tables().listed().find(|&it| it > image).unwrap_or(0)
+    let tables = tables();
+    tables
+        .listed()
+        .find(|&it| it > image && tables.images[it].role != Some(ImageRole::Vdso))
+        .unwrap_or(0)
 }
 
 pub extern "C" fn IMG_Prev(image: Handle) -> Handle {

@@ -43,8 +43,7 @@ pub fn finish() {
 
 fn load(image: Handle) {
     announce(|| {
-        let entry = &mut tables().images[image];
-        entry.is_listed = entry.role != Some(ImageRole::Vdso);
+        tables().images[image].is_listed = true;
         image
     });
 }
