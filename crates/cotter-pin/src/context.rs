@@ -168,8 +168,10 @@ fn read_word(context: Pointer, reg: Reg) -> u64 {
 }
 
 pub extern "C" fn PIN_GetContextReg(context: Pointer, reg: Reg) -> u64 {
+    // A debug build would check a dereference, and code that tests this address cannot be inlined.
+    #[allow(clippy::transmute_ptr_to_ref)]
     // SAFETY: both kinds of context start with the registers.
-    let registers = || unsafe { &*context.0.cast::<Registers>() };
+    let registers = || unsafe { std::mem::transmute::<*mut Context, &Registers>(context.0) };
     match gpr(reg) {
         _ if CONTEXT_MODE.get() == mode::SHADOWED => read_word(context, reg),
         Some(gpr) => registers()[gpr],
