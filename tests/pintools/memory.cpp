@@ -54,7 +54,7 @@ static VOID Fini(INT32, VOID*) {
 }
 
 static VOID UseStack() {
-    volatile char* bottom = static_cast<char*>(alloca(depth * 1024 + 1));
+    volatile char* bottom = static_cast<char*>(__builtin_alloca(depth * 1024 + 1));
     for (INT32 at = depth * 1024; at >= 0; at -= 1024) bottom[at] = 0;
 }
 

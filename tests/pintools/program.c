@@ -38,7 +38,7 @@ __asm__(".globl awkward; .type awkward, @function; awkward: push %rbp; mov $7, %
         "vpgatherdd %xmm2, (%rdi, %xmm1, 4), %xmm0; vpor %xmm2, %xmm0, %xmm0; vmovdqu %xmm0, (%rdi)\n"
         "pop %rbp; ret; .size awkward, . - awkward");
 
-static void *work(void *unused) { return (char *)add(0, 0, 0, 0, 0, 0, 0) + 1; }
+static void *work(void *unused) { return (void *)(add(0, 0, 0, 0, 0, 0, 0) + 1); }
 
 static void leave(int signal) { _exit(signal); }
 

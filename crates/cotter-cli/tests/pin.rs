@@ -141,6 +141,42 @@ fn the_loaders_variables_reach_only_the_program() {
 }
 
 #[test]
+fn an_image_can_lie_between_the_programs_regions() {
+    let kit = Kit::new();
+    let program = r#"#include <fcntl.h>
+        #include <sys/mman.h>
+        #include <unistd.h>
+        __attribute__((section(".far"))) int far = 1;
+        int main(void) {
+            int file = open("library.so", O_RDONLY);
+            mmap((void *)0x20000000, 4096, PROT_READ | PROT_EXEC, MAP_PRIVATE, file, 0);
+            return close(file);
+        }"#;
+    let tool = r#"#include "pin.H"
+        static VOID Loaded(IMG image, VOID*) {
+            if (IMG_HighAddress(image) < 0x30000000)
+                cout << hex << IMG_LowAddress(image) << " " << IMG_NumRegions(image) << endl;
+        }
+        int main(int count, char** words) {
+            PIN_Init(count, words);
+            IMG_AddInstrumentFunction(Loaded, 0);
+            PIN_StartProgram();
+        }"#;
+    fs::write(kit.path(TOOLS).join("split.c"), program).unwrap();
+    fs::write(kit.path(TOOLS).join("regions.cpp"), tool).unwrap();
+    for line in [
+        "-no-pie -Wl,--section-start=.far=0x30000000 split.c -o split",
+        "-shared -fPIC -Wl,-z,noseparate-code split.c -o library.so",
+    ] {
+        kit.succeed(TOOLS, "gcc", &line.split(' ').collect::<Vec<_>>());
+    }
+    kit.succeed(TOOLS, "make", &["obj-intel64/regions.so"]);
+    let done =
+        kit.succeed(TOOLS, kit.path("pin"), &["-t", "obj-intel64/regions.so", "--", "./split"]);
+    assert_eq!(done.stdout_text(), "400000 2\n20000000 1\n");
+}
+
+#[test]
 fn the_examples_build_and_agree_on_a_count() {
     let kit = Kit::new();
     let source = in_repository("tests/counts/loop.S");

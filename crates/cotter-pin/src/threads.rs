@@ -279,7 +279,7 @@ pub extern "C" fn PIN_SpawnApplicationThread(context: Pointer) -> bool {
     let (context, parent) = (context.copy().made_valid(), own_state().thread());
     let registers = context.registers.clone();
     lock(&SPAWNED).push((context, parent.os_id()));
-    parent.spawn(registers.clone()).inspect_err(|_| drop(take_spawned(&registers))).is_ok()
+    parent.spawn(registers.clone()).inspect_err(|_| _ = take_spawned(&registers)).is_ok()
 }
 
 pub extern "C" fn PIN_ExitThread(code: u32) -> ! {

@@ -67,9 +67,10 @@ unsafe extern "C" fn divert_in(library: *mut dl_phdr_info, _: usize, _: *mut c_v
 /// libunwind's `unw_context_t` is a `ucontext_t`, of which it reads only these registers.
 pub extern "C" fn PIN_GetInitialContextForUnwind(context: Pointer, to: *mut u8) -> i32 {
     static DIVERSION: Once = Once::new();
-    // SAFETY: the visitor needs no data.
-    DIVERSION
-        .call_once(|| _ = unsafe { libc::dl_iterate_phdr(Some(divert_in), std::ptr::null_mut()) });
+    DIVERSION.call_once(|| {
+        // SAFETY: the visitor needs no data.
+        unsafe { libc::dl_iterate_phdr(Some(divert_in), std::ptr::null_mut()) };
+    });
     let registers = context.registers();
     let words = [&SIGNAL_ORDER.map(|it| registers[it])[..], &[registers.rip()]].concat();
     let offset = std::mem::offset_of!(libc::ucontext_t, uc_mcontext);

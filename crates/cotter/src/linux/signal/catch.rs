@@ -77,8 +77,8 @@ pub extern "sysv64" fn catch(signal: i32, info: &SigInfo, context: &mut UserCont
             caught.has_fault.store(true, Release);
         }
         Some(_) if guarded::recover(&mut context.rip) => {}
-        // SAFETY: the host has just fetched an instruction there.
         Some(fault)
+            // SAFETY: the host has just fetched an instruction there.
             if fault.is_on_operand() && unsafe { guarded::skip_access(&mut context.rip) } => {}
         Some(_) if crate::blame::tool_recovers(info, context) => {}
         Some(_) => crash(info, context.rip),
