@@ -20,7 +20,7 @@ const PATIENCE: u32 = 4;
 const COLD_BUILDS: u32 = 64;
 
 /// Beyond this many snippets, those that no code refers to are forgotten.
-const REMEMBERED: usize = 2048;
+const REMEMBERED: usize = 768;
 
 #[derive(Clone, Copy, Default)]
 struct History {
@@ -64,6 +64,7 @@ struct Key {
     arguments: Vec<Value>,
     environment: Arc<[u128]>,
     wanted: Wanted,
+    is_general: bool,
 }
 
 /// The compiler, with what it has learnt.
@@ -140,7 +141,7 @@ impl Compiler {
             let snippet = &general.snippet;
             if snippet.escapes.len() <= history.fewest_escapes.unwrap_or(0)
                 && !snippet.always_escapes()
-                && !snippet.is_shared()
+                && !snippet.is_large()
             {
                 return Invocation { deferred: Some(call.arguments[..].into()), ..general };
             }
@@ -202,7 +203,13 @@ impl Compiler {
         arguments.extend(call.arguments.iter().map(|it| classify(it).0));
         let constant_bytes =
             if generality < 2 { Arc::clone(&call.environment) } else { Arc::default() };
-        let key = Key { function: call.function, arguments, environment: constant_bytes, wanted };
+        let key = Key {
+            function: call.function,
+            arguments,
+            environment: constant_bytes,
+            wanted,
+            is_general: generality > 0,
+        };
         let known = self.snippets.get(&key).cloned();
         let is_new = known.is_none();
         let snippet = if let Some(snippet) = known {
@@ -211,7 +218,7 @@ impl Compiler {
         } else {
             let snippet = Arc::new(self.build(&key, host));
             let history = self.history.entry(call.function).or_default();
-            history.disappointments += u32::from(snippet.is_shared() || snippet.always_escapes());
+            history.disappointments += u32::from(snippet.is_large() || snippet.always_escapes());
             if generality == 0 {
                 let fewest = history.fewest_escapes.get_or_insert(usize::MAX);
                 *fewest = snippet.escapes.len().min(*fewest);
@@ -258,7 +265,8 @@ impl Compiler {
                 needs: Needs::default(),
             };
             let graph = explorer.explore(key.function, &arguments, obstacle);
-            Snippet::new(graph, &arguments, wanted, Arc::clone(&key.environment))
+            let is_general = key.is_general && wanted != Wanted::Verdict;
+            Snippet::new(graph, &arguments, wanted, is_general, Arc::clone(&key.environment))
         };
         let wanted = match key.wanted {
             Wanted::Verdict => match attempt(Wanted::Verdict, first) {

@@ -13,6 +13,8 @@ use crate::{Gpr, GprSet, Version};
 
 /// Larger code exists once, and each site jumps to it.
 const LARGEST_COPIED: usize = 48;
+/// The same for a general form, which serves many sites that are not hot.
+const LARGEST_COPIED_WHEN_GENERAL: usize = 16;
 const LARGEST: usize = 1200;
 
 /// What a site wants of a routine, besides its effects.
@@ -61,6 +63,7 @@ pub struct Snippet {
     pub(crate) needs: Needs,
     pub(crate) changes_flags: bool,
     pub(crate) size: usize,
+    is_general: bool,
     /// Whether it leaves a result in a register.
     pub(crate) has_result: bool,
     /// If it does nothing but these, they stand in for it.
@@ -81,6 +84,7 @@ impl Snippet {
         mut graph: Graph,
         arguments: &[Value],
         wanted: Wanted,
+        is_general: bool,
         environment: Arc<[u128]>,
     ) -> Option<Self> {
         let wants_result = wanted == Wanted::Result;
@@ -111,6 +115,7 @@ impl Snippet {
             size: ops().filter(|op| matches!(op, Op::Native(_))).count() + branches,
             updates: is_straight.then(|| update::as_updates(ops())).flatten(),
             has_context: arguments.iter().any(|it| matches!(it, Value::Context(_))),
+            is_general,
             has_result: wants_result,
             environment,
             function,
@@ -124,6 +129,10 @@ impl Snippet {
     }
 
     pub(crate) fn is_shared(&self) -> bool {
+        self.is_large() || (self.is_general && self.size > LARGEST_COPIED_WHEN_GENERAL)
+    }
+
+    pub(super) fn is_large(&self) -> bool {
         self.size > LARGEST_COPIED
     }
 

@@ -10,7 +10,7 @@ use iced_x86::Mnemonic;
 use super::{Lowering, SCRATCH};
 use crate::Gpr::{self, *};
 use crate::GprSet;
-use crate::asm::{Mem, Width};
+use crate::asm::{Assembler, Mem, Width};
 use crate::effects::sets_all_flags;
 use crate::instruction::Flow;
 use crate::marks::Borrowed;
@@ -198,7 +198,20 @@ impl Lowering<'_> {
         register
     }
 
-    /// Makes the arithmetic flags free to overwrite. This may take RAX.
+    /// Lends RAX to `emit`, by way of [`SCRATCH`] if that is free. The guest is often waiting for its
+    /// value, which a trip through memory would delay by some 8 cycles.
+    fn with_rax(&mut self, emit: impl FnOnce(&mut Assembler)) {
+        let Loans { taken, dead, .. } = self.loans;
+        if (taken | dead).contains(Rax) || !taken.contains(SCRATCH) {
+            self.spill(Rax);
+            return emit(&mut self.out.asm);
+        }
+        self.out.asm.mov(Width::Qword, SCRATCH, Rax);
+        emit(&mut self.out.asm);
+        self.out.asm.mov(Width::Qword, Rax, SCRATCH);
+    }
+
+    /// Makes the arithmetic flags free to overwrite. This may take RAX, or overwrite [`SCRATCH`].
     pub(super) fn borrow_flags(&mut self) {
         self.loans.flags = match self.loans.flags {
             Flags::Copied => Flags::InSlot,
@@ -210,9 +223,10 @@ impl Lowering<'_> {
                 Flags::Rebuildable
             }
             Flags::InPlace => {
-                self.spill(Rax);
-                self.out.asm.flags_to_rax();
-                self.out.asm.store(Mem::gs(offset_of!(Slots, flags)), Rax);
+                self.with_rax(|asm| {
+                    asm.flags_to_rax();
+                    asm.store(Mem::gs(offset_of!(Slots, flags)), Rax);
+                });
                 Flags::InSlot
             }
             gone => gone,
@@ -238,13 +252,14 @@ impl Lowering<'_> {
         self.loans.comparison = None;
     }
 
-    /// This may take RAX.
+    /// This may take RAX, or overwrite [`SCRATCH`].
     pub(super) fn return_flags(&mut self) {
         self.rebuild_flags();
         if self.loans.flags == Flags::InSlot {
-            self.spill(Rax);
-            self.out.asm.load(Width::Qword, Rax, Mem::gs(offset_of!(Slots, flags)));
-            self.out.asm.flags_from_rax();
+            self.with_rax(|asm| {
+                asm.load(Width::Qword, Rax, Mem::gs(offset_of!(Slots, flags)));
+                asm.flags_from_rax();
+            });
             self.loans.flags = Flags::Copied;
         }
     }

@@ -56,7 +56,9 @@ impl Lowering<'_> {
             return self.predicted_transfer(None, course);
         }
         let change = instruction.raw.stack_pointer_increment();
-        if instruction.direct_target().is_none() {
+        // A routine may have changed the target since it was captured.
+        let is_captured = node.captures_target() && steps.before.is_empty();
+        if instruction.direct_target().is_none() && !is_captured {
             self.capture_target();
         }
         if instruction.is_call() {

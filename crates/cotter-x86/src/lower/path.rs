@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 use std::ops::Range;
 
-use crate::analysis::{Plan, Step, Steps};
+use crate::analysis::{Input, Plan, Step, Steps};
 use crate::effects::Effects;
 use crate::instruction::Flow;
 use crate::rseq::Section;
@@ -181,6 +181,11 @@ impl<'a> Node<'a> {
         (self.instruction.flow != Flow::Next && !self.is_passed)
             || self.instruction.orders_memory()
             || !self.steps.redirects.is_empty()
+    }
+
+    /// Whether its target is put in its slot before its steps.
+    pub fn captures_target(&self) -> bool {
+        self.steps.all().any(|step| step.uses(Input::Target))
     }
 
     /// Whether it is a branch that lets updates wait, to be merged with those after it.

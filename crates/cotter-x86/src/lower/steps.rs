@@ -24,7 +24,7 @@ impl Lowering<'_> {
         if !self.has_steps {
             return self.allow_dead(GprSet::EMPTY, self.is_uncounted() && !self.body.is_profiled);
         }
-        if steps.all().any(|step| step.uses(Input::Target)) {
+        if node.captures_target() {
             if !steps.redirects.is_empty() {
                 self.pay_owed();
             }
