@@ -6,14 +6,23 @@ use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, io};
 
+/// What holds the bytes of a file.
+pub trait Contents: AsRef<[u8]> + Send + Sync + 'static {
+    /// Most of the file has been read, and little of it will be again. A mapping can drop its pages.
+    fn release(&self) {}
+}
+
+impl Contents for Vec<u8> {}
+impl Contents for memmap2::Mmap {}
+
 #[derive(Clone)]
 pub struct Bytes {
-    owner: Arc<dyn AsRef<[u8]> + Send + Sync>,
+    owner: Arc<dyn Contents>,
     range: Range<usize>,
 }
 
 impl Bytes {
-    pub fn new(owner: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
+    pub fn new(owner: impl Contents) -> Self {
         Self { range: 0..owner.as_ref().len(), owner: Arc::new(owner) }
     }
 
@@ -26,6 +35,10 @@ impl Bytes {
         let file = File::open(path)?;
         // SAFETY: like the dynamic loader, this relies on nobody rewriting a binary that is in use.
         Ok(Self::new(unsafe { memmap2::Mmap::map(&file) }?))
+    }
+
+    pub fn release(&self) {
+        self.owner.release();
     }
 
     /// Empty unless the whole piece is there.

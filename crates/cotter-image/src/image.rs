@@ -7,7 +7,7 @@ use std::{fmt, io};
 
 use object::elf;
 
-use crate::bytes::Bytes;
+use crate::bytes::{Bytes, Contents};
 use crate::eh_frame::Entry;
 use crate::headers::Headers;
 use crate::lines::DebugInfo;
@@ -64,10 +64,7 @@ impl Image {
     }
 
     /// Reads the headers of a file's contents. `path` names it, and locates its debug file.
-    pub fn parse(
-        path: impl Into<PathBuf>,
-        data: impl AsRef<[u8]> + Send + Sync + 'static,
-    ) -> Result<Self, Error> {
+    pub fn parse(path: impl Into<PathBuf>, data: impl Contents) -> Result<Self, Error> {
         Self::new(path.into(), Bytes::new(data))
     }
 

@@ -28,6 +28,7 @@ mod section;
 mod symbol;
 mod unwind;
 
+pub use bytes::Contents;
 pub use headers::{ImageKind, Segment};
 pub use image::{Error, Image};
 pub use lines::{Line, Location, SourceFrame};

@@ -155,13 +155,13 @@ fn load(image: &Image) -> Option<Dwarf> {
     let file = object::File::parse(image.data()).ok()?;
     let sections = DwarfSections::load(|id| -> object::Result<_> {
         let Some(section) = file.section_by_name(id.name()).filter(|_| is_needed(id)) else {
-            return Ok(Bytes::new([]));
+            return Ok(Bytes::new(Vec::new()));
         };
         let stored = section.compressed_file_range()?;
         Ok(match stored.format {
             CompressionFormat::None => image.data.piece(stored.offset, stored.compressed_size),
             _ if stored.uncompressed_size / MAX_EXPANSION > section.data()?.len() as u64 => {
-                Bytes::new([])
+                Bytes::new(Vec::new())
             }
             _ => Bytes::new(section.uncompressed_data()?.into_owned()),
         })

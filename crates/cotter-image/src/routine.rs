@@ -107,7 +107,11 @@ impl Image {
     /// The routines by address. They cover the executable sections, or the executable segments of
     /// a file that has no sections, and do not overlap.
     pub fn routines(&self) -> &[Routine] {
-        self.lazy.routines.get_or_init(|| partition::routines(self))
+        self.lazy.routines.get_or_init(|| {
+            let routines = partition::routines(self);
+            self.data.release();
+            routines
+        })
     }
 
     /// The routine that holds `address`.

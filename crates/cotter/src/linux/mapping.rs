@@ -171,6 +171,13 @@ impl FileView {
     }
 }
 
+impl cotter_image::Contents for FileView {
+    /// They would count twice in the process's resident size.
+    fn release(&self) {
+        let _ = self.memory.advise(self.memory.range(), Advice::LinuxDontNeed);
+    }
+}
+
 impl AsRef<[u8]> for FileView {
     fn as_ref(&self) -> &[u8] {
         // SAFETY: the file is mapped. Changing it in place would break the guest as well.

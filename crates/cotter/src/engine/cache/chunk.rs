@@ -23,6 +23,9 @@ pub enum Tier {
 
 pub struct Chunk {
     memory: Claim,
+    pub tier: Tier,
+    /// Where each part starts.
+    starts: [u64; 3],
     /// What is free of each part.
     pub hot: Range<u64>,
     pub side: Range<u64>,
@@ -48,13 +51,16 @@ fn append(free: &mut Range<u64>, code: &[u8]) {
 }
 
 impl Chunk {
-    pub fn new(memory: Mapping, tier: Tier) -> Self {
+    /// It is divided as `model`, a full chunk of the same tier, has turned out to be used.
+    pub fn new(memory: Mapping, tier: Tier, model: Option<&Self>) -> Self {
         let Range { start, end } = memory.range();
-        let code_end =
-            if tier == Tier::First { (end - (end - start) / 10) / PAGE * PAGE } else { end };
-        let side_start =
-            start + (code_end - start) / 16 * if tier == Tier::First { 13 } else { 10 };
+        let usual = if tier == Tier::First { [117, 27, 16] } else { [10, 6, 0] };
+        let [hot, side, profiles] = model.map_or(usual, Self::shares);
+        let code_end = (end - (end - start) * profiles / (hot + side + profiles)) / PAGE * PAGE;
+        let side_start = start + (code_end - start) * hot / (hot + side) / 64 * 64;
         let mut chunk = Self {
+            tier,
+            starts: [start, side_start, code_end],
             memory: Claim::new(memory),
             hot: start..side_start,
             side: side_start..code_end,
@@ -66,6 +72,15 @@ impl Chunk {
         };
         chunk.routines = lookup::routines(|it| chunk.add_veneer(it).expect("a new chunk has room"));
         chunk
+    }
+
+    /// How much of each part is in use, with room for the proportions to change.
+    fn shares(&self) -> [u64; 3] {
+        let (free, room) = ([&self.hot, &self.side, &self.profiles], self.size() as u64 / 32);
+        std::array::from_fn(|part| match free[part].start - self.starts[part] {
+            0 if part == 2 && self.tier == Tier::Second => 0,
+            used => used + room,
+        })
     }
 
     pub fn range(&self) -> Range<u64> {

@@ -99,7 +99,11 @@ impl Placer {
             // The dynamic loader alone all but fills it.
             memory.populate(memory.range());
         }
-        chunks.push(Chunk::new(memory, tier));
+        // A huge page is resident as a whole, so room that a part leaves unused is wasted.
+        let model = chunks.iter().rfind(|it| it.tier == tier && it.open_for.is_none());
+        let chunk =
+            Chunk::new(memory, tier, model.filter(|_| size == HUGE_PAGE && needed < size / 32));
+        chunks.push(chunk);
         true
     }
 }
