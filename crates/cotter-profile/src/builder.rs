@@ -5,13 +5,14 @@ use std::io;
 
 use rustc_hash::FxHashMap;
 
-use crate::{Call, Context, Function, Image, Line, Place, Profile, add_costs, invalid};
+use crate::contexts::Contexts;
+use crate::{Call, Function, Image, Line, Place, Profile, add_costs, invalid};
 
 /// How many calling contexts a profile keeps, unless the user says otherwise.
 pub const DEFAULT_MAX_CONTEXTS: usize = 100_000;
 
 /// How many times its limit the tree may grow to, so that a context has time to prove itself.
-const SLACK: usize = 4;
+const SLACK: usize = 2;
 
 /// A profile that is being made. What is added twice is summed.
 #[derive(Clone, Default)]
@@ -23,7 +24,7 @@ pub struct Builder {
     functions: FxHashMap<Function, u32>,
     places: FxHashMap<Place, u32>,
     calls: FxHashMap<(Option<Place>, u32), u32>,
-    contexts: FxHashMap<(Option<u32>, Option<u32>), u32>,
+    contexts: Contexts,
 }
 
 fn position<K: Hash + Eq, Row>(
@@ -41,11 +42,12 @@ fn position<K: Hash + Eq, Row>(
 impl Builder {
     /// An empty profile of these events.
     pub fn new(events: Vec<String>, settings: String, max_contexts: usize) -> Self {
+        let contexts = Contexts::new(events.len());
         let profile = Profile { events, settings, ..Profile::default() };
-        Self { profile, max_contexts, ..Self::default() }
+        Self { profile, max_contexts, contexts, ..Self::default() }
     }
 
-    /// The profile so far.
+    /// The profile so far, without its contexts.
     pub fn profile(&self) -> &Profile {
         &self.profile
     }
@@ -84,16 +86,12 @@ impl Builder {
 
     /// The number of a context, which holds until [`Self::trim`].
     pub fn context(&mut self, parent: Option<u32>, function: Option<u32>) -> u32 {
-        let Profile { contexts, events, .. } = &mut self.profile;
-        let new = |_: &_| Context { parent, function, calls: 0, costs: vec![0; events.len()] };
-        position(&mut self.contexts, contexts, (parent, function), new)
+        self.contexts.number(parent, function)
     }
 
     /// Adds to a context.
     pub fn add_context(&mut self, context: u32, calls: u64, costs: &[u64]) {
-        let context = &mut self.profile.contexts[context as usize];
-        context.calls = context.calls.saturating_add(calls);
-        add_costs(&mut context.costs, costs);
+        self.contexts.add(context, calls, costs);
     }
 
     /// Adds a whole profile, which must count the same things. Functions that it has no counts
@@ -140,34 +138,14 @@ impl Builder {
 
     /// Folds the coldest contexts into their callers, if there are far too many.
     pub fn trim(&mut self) {
-        if self.profile.contexts.len() > self.max_contexts.saturating_mul(SLACK) {
-            self.keep_hottest(self.max_contexts * SLACK / 2);
-        }
-    }
-
-    fn keep_hottest(&mut self, limit: usize) {
-        if self.profile.contexts.len() <= limit {
-            return;
-        }
-        let sums = self.profile.inclusive_by_context(0);
-        // Each context that stays may need another for its cold callees.
-        let threshold = *sums.clone().select_nth_unstable_by(limit / 2, |a, b| b.cmp(a)).1;
-        self.contexts.clear();
-        let mut moved: Vec<u32> = Vec::with_capacity(sums.len());
-        for (old, sum) in std::mem::take(&mut self.profile.contexts).into_iter().zip(&sums) {
-            let parent = old.parent.map(|parent| moved[parent as usize]);
-            let function = old.function.filter(|_| *sum > threshold);
-            let cold_parent =
-                parent.filter(|&it| self.profile.contexts[it as usize].function.is_none());
-            let new = cold_parent.unwrap_or_else(|| self.context(parent, function));
-            self.add_context(new, old.calls, &old.costs);
-            moved.push(new);
+        if self.contexts.len() > self.max_contexts.saturating_mul(SLACK) {
+            self.contexts.keep_hottest(self.max_contexts * SLACK * 3 / 4);
         }
     }
 
     /// The result.
     pub fn finish(mut self) -> Profile {
-        self.keep_hottest(self.max_contexts);
-        self.profile
+        self.contexts.keep_hottest(self.max_contexts);
+        Profile { contexts: self.contexts.to_vec(), ..self.profile }
     }
 }

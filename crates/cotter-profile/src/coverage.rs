@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::ops::Range;
+use std::sync::Arc;
 
 use cotter_image::{Image, Location, RoutineKind};
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{percent, printable};
@@ -58,13 +60,20 @@ impl Coverage {
         let functions = image.routines().iter();
         let functions =
             functions.filter(|it| !matches!(it.kind(), RoutineKind::PltEntry | RoutineKind::Gap));
-        let mut lines = BTreeMap::<_, bool>::new();
+        let mut lines = FxHashMap::<_, bool>::default();
         if with_lines {
             for line in image.lines().iter().filter(|it| it.location.line > 0) {
                 let Location { file, line: number, .. } = &line.location;
-                *lines.entry((file.as_os_str(), *number)).or_default() |= has_run(&line.range);
+                *lines.entry((Arc::clone(file), *number)).or_default() |= has_run(&line.range);
             }
-            for (&(file, number), has_run) in &lines {
+            // A line that only calls an inlined function may have none of the instructions that ran.
+            for line in image.lines().iter().filter(|it| has_run(&it.range)) {
+                let callers = image.source_frames(line.range.start).into_iter().skip(1);
+                for Location { file, line, .. } in callers.filter_map(|it| it.location) {
+                    lines.entry((file, line)).and_modify(|has_run| *has_run = true);
+                }
+            }
+            for (&(ref file, number), has_run) in &lines {
                 let file = self.files.entry(file.to_string_lossy().into()).or_default();
                 *file.lines.entry(number).or_default() |= has_run;
             }

@@ -6,17 +6,20 @@
 
 mod builder;
 mod container;
+mod contexts;
 pub mod coverage;
 mod gmon;
 pub mod gprof;
 pub mod memtrace;
 mod model;
+mod numbering;
 pub mod pcprofile;
 mod pending;
 pub mod report;
 
 pub use builder::{Builder, DEFAULT_MAX_CONTEXTS};
 pub use model::{Call, Context, Costs, Function, Image, Line, Place, Profile, add_costs};
+pub use numbering::Numbering;
 pub use pending::PendingFile;
 
 use std::borrow::Cow;

@@ -167,17 +167,6 @@ impl Profile {
         totals
     }
 
-    /// For each context, its count of one event with that of its callees.
-    pub(crate) fn inclusive_by_context(&self, event: usize) -> Vec<u64> {
-        let mut sums: Vec<_> = self.contexts.iter().map(|it| it.costs[event]).collect();
-        for (index, context) in self.contexts.iter().enumerate().rev() {
-            if let Some(parent) = context.parent {
-                sums[parent as usize] = sums[parent as usize].saturating_add(sums[index]);
-            }
-        }
-        sums
-    }
-
     /// A context and its callers, from the innermost outwards.
     pub(crate) fn chain<'a>(&'a self, context: &'a Context) -> impl Iterator<Item = &'a Context> {
         std::iter::successors(Some(context), |it| Some(&self.contexts[it.parent? as usize]))

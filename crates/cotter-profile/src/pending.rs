@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 
 /// A file that is written as `NAME.PID.partial`, and takes its name when it is committed. Dropping
@@ -34,6 +35,11 @@ impl PendingFile {
         out.into_inner()?.commit()
     }
 
+    /// Writes directly to a device or a pipe that is open.
+    pub fn stream(file: File) -> Self {
+        Self { file, names: None }
+    }
+
     /// Goes on with the file that this process was writing before an `exec`.
     pub fn resume(path: &Path) -> io::Result<Self> {
         Self::open(path, false)
@@ -43,7 +49,7 @@ impl PendingFile {
         let mut options = File::options();
         options.append(true);
         if Self::is_stream(path) {
-            return Ok(Self { file: options.open(path)?, names: None });
+            return options.open(path).map(Self::stream);
         }
         // A symbolic link stays, and its target is replaced.
         let path = fs::canonicalize(path).unwrap_or_else(|_| path.into());
@@ -68,6 +74,12 @@ impl PendingFile {
     /// Closes it and leaves it as it is, for the process that it belongs to.
     pub fn disown(mut self) {
         self.names = None;
+    }
+}
+
+impl AsFd for PendingFile {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
     }
 }
 

@@ -12,13 +12,12 @@ use cotter::{
     ContextChange, Delivery, Exec, Exit, Fork, Gpr, Options, Registers, Report, Signal,
     StoppedThread, SystemCall, Thread, Tool, ToolRegister, Trace, arg,
 };
-use cotter_profile::{pcprofile, printable};
+use cotter_profile::{Numbering, pcprofile, printable};
 use rustc_hash::FxHashMap;
 
 use crate::batch::Batch;
 use crate::destination::Destination;
 use crate::flow::{Arrival, Departure, Flow, Kind, Observer, Stack, Symbols, whereabouts};
-use crate::numbering::Numbering;
 use crate::process::{lock, pack, unpack};
 use crate::scope::{Matched, ScopeOptions};
 use crate::stream::{Saved, Stream};
@@ -359,7 +358,7 @@ impl Tool for CallTrace {
     }
 
     fn exec(&self, exec: &mut Exec) {
-        self.stream.destination.limit_following(exec, true);
+        self.stream.destination.limit_following(exec);
     }
 
     fn save(&self) -> Vec<u8> {

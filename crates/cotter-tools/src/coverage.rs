@@ -202,7 +202,7 @@ impl Tool for Coverage {
     }
 
     fn exec(&self, exec: &mut Exec) {
-        self.destination.limit_following(exec, false);
+        self.destination.limit_following(exec);
     }
 
     fn save(&self) -> Vec<u8> {

@@ -1,25 +1,17 @@
 //! The file that `-o` names, for tools that write it themselves.
 
-use std::ffi::OsStr;
 use std::io::{self, BufWriter};
-use std::os::unix::ffi::OsStrExt;
-use std::path::{self, Path, PathBuf};
-use std::process;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use cotter::{Exec, Options, expand_output_name};
+use cotter::{Exec, Options, OutputName};
 use cotter_profile::PendingFile;
 use serde::{Deserialize, Serialize};
-
-/// Cotter's own failures have this status.
-const FAILURE: i32 = 125;
 
 /// What the first process works out, for itself and its descendants.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Plan {
-    /// An absolute path, in the pieces that a pid goes between.
-    pieces: Vec<Vec<u8>>,
-    first_pid: u32,
+    name: OutputName,
     is_stream: bool,
 }
 
@@ -31,34 +23,15 @@ pub struct Destination {
 
 impl Plan {
     fn new(template: &Path) -> io::Result<Self> {
-        let mut pieces = expand_output_name(template).map_err(io::Error::other)?;
-        if !pieces[0].starts_with(b"/") {
-            pieces[0] = [path::absolute(".")?.join("").as_os_str().as_bytes(), &pieces[0]].concat();
-        }
-        let mut plan = Self { pieces, first_pid: process::id(), is_stream: false };
-        let path = plan.path();
-        plan.is_stream = PendingFile::is_stream(&path);
+        let name = OutputName::new(template)?;
+        let path = name.path();
+        let is_stream = PendingFile::is_stream(&path);
         // Opening and closing a FIFO would end its reader.
-        if !plan.is_stream || path.is_dir() {
+        if !is_stream || path.is_dir() {
             PendingFile::create(&path)?;
         }
-        Ok(plan)
+        Ok(Self { name, is_stream })
     }
-
-    fn path(&self) -> PathBuf {
-        let pid = process::id();
-        let path = PathBuf::from(OsStr::from_bytes(&self.pieces.join(pid.to_string().as_bytes())));
-        match self.pieces.len() == 1 && pid != self.first_pid {
-            true => path.with_added_extension(pid.to_string()),
-            false => path,
-        }
-    }
-}
-
-/// Ends Cotter before the program has started.
-pub fn refuse(error: io::Error) -> ! {
-    eprintln!("cotter: {error}");
-    process::exit(FAILURE)
 }
 
 pub fn cannot_write(path: &Path, error: io::Error) -> io::Error {
@@ -73,7 +46,8 @@ impl Destination {
     /// The first call must come before the program starts, and refuses a file that is no good.
     pub fn plan(&self) -> &Plan {
         self.plan.get_or_init(|| {
-            Plan::new(&self.template).unwrap_or_else(|it| refuse(cannot_write(&self.template, it)))
+            Plan::new(&self.template)
+                .unwrap_or_else(|it| cotter::fail(cannot_write(&self.template, it)))
         })
     }
 
@@ -88,13 +62,12 @@ impl Destination {
     /// This process's file. A device or a pipe takes only the first process's results.
     pub fn path(&self) -> Option<PathBuf> {
         let plan = self.plan();
-        ((self.follows && !plan.is_stream) || process::id() == plan.first_pid).then(|| plan.path())
+        ((self.follows && !plan.is_stream) || cotter::is_first_process()).then(|| plan.name.path())
     }
 
-    /// Lets a program run natively if its results would go nowhere. A pipe that `is_open` would
-    /// close at the `exec`, and so end for its reader.
-    pub fn limit_following(&self, exec: &mut Exec, is_open: bool) {
-        exec.follow &= self.path().is_some() && !(is_open && self.is_stream());
+    /// Lets a program run natively if its results would go nowhere.
+    pub fn limit_following(&self, exec: &mut Exec) {
+        exec.follow &= self.path().is_some();
     }
 }
 

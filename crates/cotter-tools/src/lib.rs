@@ -10,7 +10,6 @@ mod destination;
 mod flow;
 mod icount;
 mod memtrace;
-mod numbering;
 mod opcodemix;
 mod process;
 mod profiler;

@@ -12,12 +12,12 @@ use cotter::{
     Register, RegisterClass, Registers, Report, StoppedThread, SystemCall, Thread, Tool, Trace,
     arg,
 };
+use cotter_profile::Numbering;
 use cotter_profile::memtrace::{self, Record, Step, Use, add_to_set};
 use rustc_hash::FxHashMap;
 
 use crate::batch::Batch;
 use crate::destination::Destination;
-use crate::numbering::Numbering;
 use crate::process::{lock, pack, unpack};
 use crate::scope::{Matched, Scope, ScopeOptions};
 use crate::stream::{Open, Saved, Stream};
@@ -271,7 +271,7 @@ impl Tool for MemTrace {
     }
 
     fn exec(&self, exec: &mut Exec) {
-        self.output.stream.destination.limit_following(exec, true);
+        self.output.stream.destination.limit_following(exec);
     }
 
     fn save(&self) -> Vec<u8> {

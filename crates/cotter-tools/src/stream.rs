@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use cotter_profile::PendingFile;
 
-use crate::destination::{Destination, Plan, cannot_write, refuse};
+use crate::destination::{Destination, Plan, cannot_write};
 use crate::process::PerProcess;
 
 /// One process's file, with what its tool must remember of it.
@@ -68,7 +68,7 @@ impl<T: Default> Stream<T> {
     /// Opens the file before the first program starts, or refuses to go on.
     pub fn start(&self) {
         let create = || match self.create() {
-            Open { file: Err(cause), .. } => refuse(self.failure(cause)),
+            Open { file: Err(cause), .. } => cotter::fail(self.failure(cause)),
             open => open,
         };
         self.open.with(create, |_| ());
@@ -79,14 +79,23 @@ impl<T: Default> Stream<T> {
     }
 
     pub fn save(&self) -> Saved {
-        let failure = self.with(|open| open.file.as_ref().err().cloned());
+        let failure = self.with(|open| match &open.file {
+            Ok(Some(file)) if self.destination.is_stream() => {
+                cotter::keep_across_exec(file).err().map(|error| error.to_string())
+            }
+            file => file.as_ref().err().cloned(),
+        });
         self.open.take_if_lodger().into_iter().for_each(Open::disown);
         (self.destination.plan().clone(), failure)
     }
 
     pub fn restore(&self, (plan, failure): Saved) {
         self.destination.restore(plan);
-        let resume = |path: PathBuf| PendingFile::resume(&path).map_err(|it| it.to_string());
+        let resume = |path: PathBuf| match self.destination.is_stream() {
+            true => cotter::take_kept_file().map(PendingFile::stream),
+            false => PendingFile::resume(&path),
+        };
+        let resume = |path| resume(path).map_err(|it| it.to_string());
         let file = failure.map_or_else(|| self.destination.path().map(resume).transpose(), Err);
         self.open.with(|| Open { file, notes: T::default() }, |_| ());
     }

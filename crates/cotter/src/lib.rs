@@ -34,16 +34,17 @@ pub use api::arg;
 pub use api::buffer::Buffer;
 pub use api::code::{Access, Block, Instruction, Operand, Trace};
 pub use api::control::{
-    AlreadyStopping, BadAddress, HeldThreads, blocking, cache_memory, exit, hold_threads,
-    intercept_signal, is_interrupted, provide_memory, read_memory, read_string, read_value,
-    remove_instrumentation, remove_instrumentation_in, stop_inlining, stop_threads, thread_id,
-    write_memory,
+    AlreadyStopping, BadAddress, HeldThreads, blocking, cache_memory, exit, fail, hold_threads,
+    intercept_signal, is_interrupted, keep_across_exec, provide_memory, read_memory, read_string,
+    read_value, remove_instrumentation, remove_instrumentation_in, stop_inlining, stop_threads,
+    take_kept_file, thread_id, write_memory,
 };
 pub use api::counter::Counter;
 pub use api::events::{ContextChange, Delivery, Exec, Fork, Signal, SystemCall};
 pub use api::image::{Image, ImageRole, image_at, images};
 pub use api::listing::{Listing, Original};
 pub use api::options::{Options, ReportOptions};
+pub use api::output_name::{OutputName, is_first_process};
 pub use api::raw;
 pub use api::report::{Exit, Format, Report};
 pub use api::site::{Destination, Site};
@@ -57,7 +58,6 @@ pub use cotter_x86::{
 };
 pub use linux::launch::will_restart;
 pub use linux::layout::{Layout, limit_heap};
-pub use linux::output::expand_output_name;
 pub use x86::Registers;
 
 #[cfg(doctest)]

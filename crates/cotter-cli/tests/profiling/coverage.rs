@@ -60,6 +60,21 @@ fn threads_handlers_and_faults_are_covered() {
 }
 
 #[test]
+fn hot_code_and_the_callers_of_inlined_functions_are_covered() {
+    let scratch = with_program("profiling/inlined.c", "");
+    let source =
+        std::fs::read_to_string(cotter_testkit::in_repository("tests/profiling/inlined.c"));
+    let source = source.unwrap();
+    for threshold in [0, 2] {
+        scratch.output(&format!("coverage --hot-threshold {threshold} -o out ./inlined"));
+        let lines = lines(&scratch, "inlined.c");
+        for (text, number) in source.lines().zip(1..).filter(|it| it.0.contains("; // ")) {
+            assert_eq!(lines.get(&number), Some(&text.ends_with("// runs")), "{text}");
+        }
+    }
+}
+
+#[test]
 fn drcov_has_the_blocks_of_each_program() {
     let scratch = Scratch::new();
     scratch.shell("coverage --format drcov --image three -o out", "exec ./three");

@@ -107,6 +107,22 @@ fn a_full_disk_is_reported_and_leaves_the_old_file() {
 }
 
 #[test]
+fn a_long_conversion_shows_progress_on_a_terminal_alone() {
+    let scratch = Scratch::new();
+    scratch.install("profile", sample("version-1.profile"));
+    scratch.tool("mkfifo slow");
+    // The pause begins once the command has opened the FIFO.
+    let cotter = env!("CARGO_BIN_EXE_cotter");
+    let line = format!(
+        "(sleep 0.3; cat profile) >slow & '{cotter}' report -o out slow profile profile profile"
+    );
+    let shown = succeed(scratch.native("script").args(["-qec", &line, "/dev/null"]));
+    let shown = shown.stdout_text();
+    assert!(shown.contains("\r 50%") && shown.ends_with("\r    \r"), "{shown:?}");
+    assert_eq!(succeed(scratch.native("sh").args(["-c", &line])).stderr, "");
+}
+
+#[test]
 fn names_follow_the_conventions() {
     for tool in WRITERS {
         let scratch = Scratch::new();

@@ -72,6 +72,58 @@ fn misses_are_close_to_those_of_cachegrind() {
     }
 }
 
+/// The rules of the model, applied to a memory trace. Returns the six kinds of miss.
+fn misses_by_definition(trace: &str, shapes: [(usize, usize, u64); 3]) -> [u64; 6] {
+    let mut caches = shapes.map(|(sets, ..)| vec![Vec::new(); sets]);
+    let mut misses = |level: usize, address: u64, size: u64| {
+        let (sets, ways, line_size) = shapes[level];
+        (address / line_size..=(address + size - 1) / line_size).fold(false, |any, line| {
+            let set = &mut caches[level][line as usize % sets];
+            let old = set.iter().position(|&it| it == line).map(|way| set.remove(way));
+            set.insert(0, line);
+            set.truncate(ways);
+            any | old.is_none()
+        })
+    };
+    let mut counts = [0; 6];
+    for event in trace.lines().filter_map(|line| line.strip_prefix("0 ")) {
+        let [kind, address, size] = event.split(' ').collect::<Vec<_>>()[..] else {
+            panic!("{event}")
+        };
+        let Some(kind) = ["I", "RM", "W"].iter().position(|it| it.contains(kind)) else { continue };
+        let (address, level) = (u64::from_str_radix(&address[2..], 16).unwrap(), kind.min(1));
+        let size = parsed(size).min(shapes[level].2);
+        if misses(level, address, size) {
+            counts[2 * kind] += 1;
+            counts[2 * kind + 1] += u64::from(misses(2, address, size));
+        }
+    }
+    counts
+}
+
+#[test]
+fn misses_equal_those_of_a_plain_simulation_of_the_memory_trace() {
+    let scratch = with_program("profiling/fixed_addresses.c", "");
+    scratch.output("memtrace --inside work -o trace ./fixed_addresses");
+    let trace = scratch.output("memtracedump trace");
+    for shapes in [[(2, 2, 64), (4, 2, 64), (16, 4, 64)], [(1, 8, 16), (1, 16, 32), (8, 3, 128)]] {
+        let [i1, d1, ll] = shapes
+            .map(|(sets, ways, line)| format!("{},{ways},{line}", (sets * ways) as u64 * line));
+        let expected = misses_by_definition(&trace, shapes);
+        assert!(expected.iter().all(|&count| count > 20), "{expected:?}");
+        for threshold in [0, 3] {
+            let options = format!("--i1 {i1} --d1 {d1} --ll {ll} --hot-threshold {threshold}");
+            let report =
+                scratch.profile(&format!("cachesim {options} --inside work ./fixed_addresses"));
+            assert_eq!(
+                [3, 4, 5, 6, 7, 8].map(|event| number(&report.0["totals"][event])),
+                expected,
+                "{options}"
+            );
+        }
+    }
+}
+
 #[test]
 fn branches_are_counted_and_random_ones_mispredicted() {
     let report =

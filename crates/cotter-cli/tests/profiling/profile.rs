@@ -8,9 +8,14 @@ use crate::{Scratch, number, with_program};
 #[test]
 fn each_kind_of_transfer_is_followed() {
     let scratch = with_program("profiling/transfers.cc", "");
-    for tool in
-        ["profile", "profile --no-inline", "profile --cache-size 512K", "cachesim --branches"]
-    {
+    for tool in [
+        "profile",
+        "profile --no-inline",
+        "profile --cache-size 64K",
+        "profile --hot-threshold 2",
+        "profile --take 1000000000",
+        "cachesim --branches --hot-threshold 2",
+    ] {
         let report = scratch.profile(&format!("{tool} ./transfers"));
         report.assert_contexts_match_places();
         let expected = [
@@ -67,6 +72,24 @@ fn contexts_survive_jumps_exceptions_signals_and_other_stacks() {
     }
     assert!(stacks.iter().any(|it| it.starts_with("signals;crashes;") && it.ends_with(";handler")));
     assert_eq!(stacks.len(), 12, "{stacks:?}");
+}
+
+#[test]
+fn counts_survive_many_contexts_deep_stacks_and_replaced_libraries() {
+    let scratch = with_program("profiling/contexts.c", "");
+    let source = cotter_testkit::in_repository("tests/profiling/contexts.c");
+    std::fs::copy(source, scratch.path("library.c")).unwrap();
+    scratch.tool("gcc -shared -fPIC -DENTRY=first library.c -o f.so");
+    scratch.tool("gcc -shared -fPIC -DENTRY=second library.c -o s.so");
+    let report = scratch.profile("profile --max-contexts 1000 ./contexts");
+    let calls = ["l0a", "l0b", "l9b", "deep", "first", "second"].map(|it| report.calls(it));
+    assert_eq!(calls, [1 << 16, 1 << 16, 1 << 7, 1001, 3, 2]);
+    let own = |level| ["a", "b"].map(|it| report.own(&format!("l{level}{it}"))).iter().sum::<u64>();
+    let below = (0..17).map(own).sum::<u64>() + report.own("l17a");
+    assert_eq!(
+        ["l17a", "deep"].map(|it| report.inclusive(it)),
+        [below, below + report.own("deep")]
+    );
 }
 
 #[test]

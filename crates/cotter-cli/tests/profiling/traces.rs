@@ -76,6 +76,22 @@ fn pcprofile_equals_what_glibc_writes_and_goes_through_a_fifo() {
 }
 
 #[test]
+fn a_trace_goes_on_through_a_fifo_after_an_exec() {
+    let scratch = with_program("profiling/accesses.S", "");
+    scratch.tool("mkfifo pipe");
+    let through_pipe = |tool: &str, reader: &str| {
+        let script =
+            format!("{reader} pipe & $0 {tool} --image accesses -o pipe env env ./accesses; wait");
+        let done =
+            succeed(scratch.native("sh").args(["-c", &script, env!("CARGO_BIN_EXE_cotter")]));
+        done.stdout_text().into_owned()
+    };
+    assert_eq!(condensed(&through_pipe("memtrace", "$0 memtracedump")), ACCESSES);
+    let events = json(&through_pipe("calltrace --format chrome", "cat"));
+    assert_eq!([&events[1]["ph"], &events[1]["name"]], ["B", "_start"]);
+}
+
+#[test]
 fn pcprofiledump_names_the_addresses_of_a_pie() {
     let scratch = with_program("profiling/transfers.cc", "");
     scratch

@@ -16,7 +16,7 @@ const CANDIDATES: usize = 16;
 const HIGHEST: u64 = u64::MAX >> 1;
 
 /// How a thread comes to be in a function.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy)]
 pub struct Arrival {
     /// The tool's number for where it came from. There is none for the first function of a stack.
     pub site: Option<u32>,
@@ -45,19 +45,12 @@ pub trait Observer {
     fn leave(&mut self, _token: Self::Token) {}
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy)]
 pub struct Frame<T> {
     pub sp: u64,
     pub arrival: Arrival,
-    is_signal: bool,
+    pub is_signal: bool,
     pub token: T,
-}
-
-impl<T> Frame<T> {
-    /// The same frame with another address.
-    pub fn at(self, sp: u64) -> Self {
-        Self { sp, ..self }
-    }
 }
 
 pub struct Stack<T> {

@@ -6,10 +6,11 @@ use std::str::FromStr;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::compiler_fence;
 
-use super::shortcuts::GAP;
-
 const MOST_LINES: u64 = 1 << 27;
 const SLOTS: usize = 1 << 12;
+const ENTRIES: usize = 2 * SLOTS;
+/// Room after an array, which keeps the fields of one entry out of one set of the host's cache.
+const GAP: usize = 24;
 
 /// The size, ways and line size of a cache.
 #[derive(Clone, Copy, Debug)]
@@ -77,26 +78,38 @@ impl fmt::Display for Shape {
 /// A cache that evicts the least recently used line, and allocates on a write too.
 pub struct Cache {
     shape: Shape,
-    /// Each set's lines, from the latest to be used.
-    lines: Vec<u64>,
+    /// For each way, one more than its line, and the time of its latest use.
+    ways: Vec<(u64, u64)>,
+    /// By the low bits of a line, the way of its set that such a line was last found in.
+    hints: Vec<u8>,
+    time: u64,
 }
 
 impl Cache {
     pub fn new(shape: Shape) -> Self {
-        Self { shape, lines: vec![0; (shape.sets * shape.ways) as usize] }
+        let lines = (shape.sets * shape.ways) as usize;
+        Self {
+            shape,
+            ways: vec![(0, 0); lines],
+            hints: vec![0; 4 * lines.next_power_of_two()],
+            time: 0,
+        }
     }
 
     #[inline(always)]
     fn misses_line(&mut self, line: u64) -> bool {
         let Shape { sets, ways, .. } = self.shape;
-        let mut moving = line;
-        for way in &mut self.lines[((line & (sets - 1)) * ways) as usize..][..ways as usize] {
-            std::mem::swap(way, &mut moving);
-            if moving == line {
-                return false;
-            }
+        let set = &mut self.ways[((line & (sets - 1)) * ways) as usize..][..ways as usize];
+        let hint = line as usize & (self.hints.len() - 1);
+        let (mut way, tag) = (usize::from(self.hints[hint]), line + 1);
+        if set[way].0 != tag {
+            let rank =
+                |&(other, time): &(u64, u64)| select_unpredictable(other == tag, 0, time + 1);
+            way = first_least(set.iter().map(rank).enumerate()).0;
+            self.hints[hint] = way as u8;
         }
-        true
+        self.time += 1;
+        std::mem::replace(&mut set[way], (tag, self.time)).0 != tag
     }
 
     /// An access is one miss, however many of its lines are absent.
@@ -108,19 +121,29 @@ impl Cache {
     }
 }
 
+/// The item with the least rank, found with no branch on the ranks.
+#[inline(always)]
+fn first_least(items: impl Iterator<Item = (usize, u64)>) -> (usize, u64) {
+    items.fold((0, u64::MAX), |least, item| {
+        // This keeps the loop small, so that cached code borrows few registers for it.
+        compiler_fence(SeqCst);
+        select_unpredictable(item.1 < least.1, item, least)
+    })
+}
+
 /// The same model, in a form for cached code: a hit searches nothing and reorders nothing.
 ///
 /// A line that is in the cache has an entry with the time of its latest use. That is at its home,
 /// which its low bits give, unless a later line has moved it to the spare entry of its way.
 pub struct FirstLevel {
     /// The first address of each entry's line. The homes come first, and then the spare entries.
-    starts: [u64; 2 * SLOTS + GAP],
+    starts: [u64; ENTRIES + GAP],
     /// 1 for an entry that has never been used, and more otherwise.
-    times: [u64; 2 * SLOTS],
+    times: [u64; ENTRIES],
     /// For each way of each set, its entry.
     entries: [u16; SLOTS],
-    /// For each home that is in use, its way.
-    owners: [u16; SLOTS],
+    /// For each entry that is in use, its way.
+    owners: [u16; ENTRIES],
 }
 
 /// No access comes near this address.
@@ -129,7 +152,8 @@ const VACANT: u64 = 1 << 63;
 impl Default for FirstLevel {
     fn default() -> Self {
         let entries = std::array::from_fn(|way| (SLOTS + way) as u16);
-        Self { starts: [VACANT; _], times: [1; _], entries, owners: [0; _] }
+        let owners = std::array::from_fn(|entry| (entry % SLOTS) as u16);
+        Self { starts: [VACANT; _], times: [1; _], entries, owners }
     }
 }
 
@@ -170,35 +194,27 @@ impl FirstLevel {
         }
     }
 
-    #[inline(always)]
-    fn entry(&self, way: usize) -> usize {
-        usize::from(self.entries[way % SLOTS]) % (2 * SLOTS)
-    }
-
     /// Puts a line at its home. Returns whether it had no way.
     #[inline(always)]
     fn bring_home(&mut self, shape: &Shape, line: u64) -> bool {
         let (start, home) = (line << shape.line_bits, line as usize % SLOTS);
         let first = ((line & (shape.sets - 1)) * shape.ways) as usize;
         // Its own way, if it has one, passes for the oldest.
-        let (mut way, mut oldest, mut next) = (first, u64::MAX, first);
-        while next != first + shape.ways as usize {
-            let entry = self.entry(next);
-            let time = select_unpredictable(self.starts[entry] == start, 0, self.times[entry]);
-            (way, oldest) = select_unpredictable(time < oldest, (next, time), (way, oldest));
-            // This keeps the loop small, so that cached code borrows few registers for it.
-            compiler_fence(SeqCst);
-            next += 1;
-        }
-        self.starts[self.entry(way)] = VACANT;
+        let (entry, oldest) = first_least((first..first + shape.ways as usize).map(|way| {
+            let entry = usize::from(self.entries[way % SLOTS]) % ENTRIES;
+            (entry, select_unpredictable(self.starts[entry] == start, 0, self.times[entry]))
+        }));
+        let way = self.owners[entry % ENTRIES];
+        self.starts[entry % ENTRIES] = VACANT;
         if self.starts[home] != VACANT {
             let owner = usize::from(self.owners[home]) % SLOTS;
-            (self.starts[SLOTS + owner], self.times[SLOTS + owner]) =
-                (self.starts[home], self.times[home]);
+            self.starts[SLOTS + owner] = self.starts[home];
+            compiler_fence(SeqCst);
+            self.times[SLOTS + owner] = self.times[home];
             self.entries[owner] = (SLOTS + owner) as u16;
         }
-        (self.entries[way % SLOTS], self.owners[home], self.starts[home]) =
-            (home as u16, way as u16, start);
+        self.entries[usize::from(way) % SLOTS] = home as u16;
+        (self.owners[home], self.starts[home]) = (way, start);
         oldest != 0
     }
 }
@@ -255,24 +271,39 @@ mod tests {
         assert_eq!(misses, [true, false, false]);
     }
 
+    /// Each set's lines, from the latest to be used.
+    fn misses_by_definition(sets: &mut [Vec<u64>], shape: Shape, address: u64, size: u64) -> bool {
+        let (first, last) = shape.lines(address, size);
+        (first..=last).fold(false, |any, line| {
+            let set = &mut sets[(line % shape.sets) as usize];
+            let is_miss = !set.contains(&line);
+            set.retain(|&it| it != line);
+            set.insert(0, line);
+            set.truncate(shape.ways as usize);
+            any | is_miss
+        })
+    }
+
     #[test]
-    fn both_forms_of_cache_agree() {
-        for shape in ["32K,8,64", "48K,12,64", "256,1,32", "512,8,64", "256K,2,64"] {
+    fn both_forms_of_cache_follow_the_definition() {
+        for shape in ["32K,8,64", "48K,12,64", "256,1,32", "512,8,64", "256K,2,64", "8K,512,16"] {
             let shape = Shape::first_level(shape).unwrap();
-            let (mut plain, mut timed) = (Cache::new(shape), Box::<FirstLevel>::default());
-            let mut seed = 1u64;
-            for time in (1..100_000).map(|turn| 2 * turn) {
+            let (mut last, mut first) = (Cache::new(shape), Box::<FirstLevel>::default());
+            let (mut sets, mut seed) = (vec![Vec::new(); shape.sets as usize], 1u64);
+            for time in (1..50_000).map(|turn| 2 * turn) {
                 seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1);
-                let (address, size) =
-                    (4096 + (seed >> 44 >> (seed >> 20 & 15)), 1 << (seed >> 24 & 3));
-                let is_miss = match timed.find(shape.line_bits, address, size) {
-                    Some(home) => {
-                        timed.touch(home, time);
-                        false
-                    }
-                    None => timed.misses(&shape, address, size, time),
-                };
-                assert_eq!(is_miss, plain.misses(address, size), "{shape} at {time}");
+                // Lines that are a multiple of 256K apart share their homes.
+                let address = (seed >> 44 >> (seed >> 20 & 15)) + ((seed >> 30 & 3) << 18);
+                let size = 1 << (seed >> 24 & 3);
+                let home = first.find(shape.line_bits, address, size);
+                home.inspect(|&home| first.touch(home, time));
+                let is_miss = home.is_none() && first.misses(&shape, address, size, time);
+                let expected = misses_by_definition(&mut sets, shape, address, size);
+                assert_eq!(
+                    [is_miss, last.misses(address, size)],
+                    [expected; 2],
+                    "{shape} at {time}"
+                );
             }
         }
     }

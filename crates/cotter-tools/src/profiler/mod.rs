@@ -3,6 +3,7 @@
 //! Counters give the cost of each place. Each thread's clocks give that of each calling context: they
 //! are charged to it at each transfer between functions.
 
+mod edges;
 mod follower;
 mod hardware;
 mod probes;
@@ -22,17 +23,17 @@ use cotter::{
     StoppedThread, Thread, Tool, ToolRegister, Trace,
 };
 use cotter_profile::report::View;
-use cotter_profile::{Builder, DEFAULT_MAX_CONTEXTS, Place, Profile};
+use cotter_profile::{Builder, DEFAULT_MAX_CONTEXTS, Numbering, Place, Profile};
 use rustc_hash::FxHashMap;
 
-use follower::{Follower, Site};
+use follower::Follower;
 use shortcuts::{Counting, Shortcuts, take_register};
 pub use simulation::CacheOptions;
 use simulation::{CLOCKS, Simulation};
+use transfers::Site;
 
 use crate::destination::{Destination, Plan, write_whole};
 use crate::flow::{Flow, Known, whereabouts};
-use crate::numbering::Numbering;
 use crate::process::{PerProcess, lock, pack, unpack};
 use crate::scope::{Matched, ScopeOptions};
 
@@ -139,7 +140,7 @@ pub struct Profiler<M, const N: usize> {
 pub struct State<M: Model<N>, const N: usize> {
     shortcuts: Shortcuts<N>,
     core: M::Core,
-    follower: Option<Box<Follower>>,
+    follower: Option<Follower>,
     /// The function at each recent target of a transfer, and whether it is covered.
     targets: FxHashMap<u64, (u32, bool)>,
     /// What the model has counted as it ran: a row of events for each place, and for each slot.
@@ -197,32 +198,28 @@ impl<M: Model<N>, const N: usize> Profiler<M, N> {
         number
     }
 
-    /// Moves what the model has counted by slot into the thread's contexts.
-    fn charge_simulated(&self, state: &mut State<M, N>) {
-        self.model.catch_up(state);
-        let follower = state.follower.as_mut().expect("it has settled");
-        let rows = state.by_slot.chunks(self.model.events().len());
-        rows.enumerate().for_each(|(slot, costs)| follower.add_costs(slot, costs));
-        state.by_slot.clear();
-    }
-
     /// Moves a thread's counts into its process's results, or else drops them.
     fn hand_in(&self, state: &mut State<M, N>, is_wanted: bool) {
-        self.charge_simulated(state);
-        let by_place = std::mem::take(&mut state.by_place);
-        self.following(state, Counting::AtOnce, |following, Tables { places, .. }| {
-            if !is_wanted {
-                return following.hand_in(None, places);
+        self.model.catch_up(state);
+        let [by_place, by_slot] = [&mut state.by_place, &mut state.by_slot].map(std::mem::take);
+        let (mut following, width) = (state.following(Counting::AtOnce), self.model.events().len());
+        by_slot
+            .chunks(width)
+            .enumerate()
+            .for_each(|(slot, costs)| following.follower.add_costs(slot, costs));
+        let places = &lock(&self.tables).places;
+        let place = |number: u32| places[number as usize];
+        if !is_wanted {
+            return following.hand_in(None, place);
+        }
+        let add = |results: &mut Builder| {
+            following.hand_in(Some(results), place);
+            let rows = places.iter().zip(by_place.chunks(width));
+            for (place, costs) in rows.filter(|it| it.1.iter().any(|&cost| cost > 0)) {
+                results.add_place(*place, costs);
             }
-            let add = |results: &mut Builder| {
-                following.hand_in(Some(results), places);
-                let rows = places.iter().zip(by_place.chunks(self.model.events().len()));
-                for (place, costs) in rows.filter(|it| it.1.iter().any(|&cost| cost > 0)) {
-                    results.add_place(*place, costs);
-                }
-            };
-            self.results.with(|| self.new_profile(), add);
-        });
+        };
+        self.results.with(|| self.new_profile(), add);
     }
 
     /// The profile of this process, given its threads' results.
@@ -255,7 +252,7 @@ impl<M: Model<N>, const N: usize> Tool for Profiler<M, N> {
 
     fn program_start(&self) {
         if let Err(error) = View::new(self.new_profile().profile(), Some(&self.options.event)) {
-            crate::destination::refuse(error);
+            cotter::fail(error);
         }
         self.destination.plan();
     }
@@ -319,7 +316,7 @@ impl<M: Model<N>, const N: usize> Tool for Profiler<M, N> {
     }
 
     fn exec(&self, exec: &mut Exec) {
-        self.destination.limit_following(exec, false);
+        self.destination.limit_following(exec);
     }
 
     fn save(&self) -> Vec<u8> {

@@ -178,16 +178,17 @@ impl<'a, const CACHE: usize> Prober<'a, CACHE> {
         Probe(time << 48 | size << 35 | u64::from(kind.0) << 32 | u64::from(place))
     }
 
-    /// Plays the fetch of an instruction's bytes from `start` on.
+    /// Plays the fetch of an instruction, whose bytes before `start` are in the latest line to be used.
     pub fn fetch(&mut self, instruction: Instruction<Simulator>, start: u64, place: u32) {
-        let probe = self.probe(Kind::FETCH, place, (instruction.end() - start) as usize);
+        let probe = self.probe(Kind::FETCH, place, instruction.size());
         let (port, mut site) = (self.port, instruction.before());
-        if start % self.line_size() + probe.size() <= self.line_size() {
-            site = port.unless_hit::<ONE>(site, start - start % self.line_size(), 1, probe.time());
+        let line = start - start % self.line_size();
+        if instruction.end() <= line + self.line_size() {
+            site = port.unless_hit::<ONE>(site, line, 1, probe.time());
         } else if port.shape.separates_neighbours() {
             site = port.unless_hit::<TWO>(site, start, probe.size(), probe.time());
         }
-        port.insert(site, start, probe);
+        port.insert(site, instruction.address(), probe);
     }
 
     /// Plays an operand's one access, as part of the current run if it can be.
@@ -234,7 +235,7 @@ impl<'a, const CACHE: usize> Prober<'a, CACHE> {
     pub fn end_run(&mut self) {
         let Some(Run { first, start, length, members, .. }) = self.run.take() else { return };
         let (port, (probe, _)) = (self.port, members[0]);
-        let site = match members.len() > 1 && length > NARROW {
+        let site = match length > NARROW && port.shape.separates_neighbours() {
             true => port.unless_hit::<TWO>(first.before(), start, length, probe.time()),
             false => port.unless_hit::<PERHAPS_ONE>(first.before(), start, length, probe.time()),
         };

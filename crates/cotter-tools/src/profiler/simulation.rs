@@ -114,7 +114,7 @@ impl Simulation {
 
     #[inline(always)]
     pub fn log(&self, state: &mut State, kind: Kind, place: u32, word: u64, value: u64) {
-        let slot = state.shortcuts.current_slot() as u32;
+        let slot = state.shortcuts.current_slot();
         if state.core.log.push(Event { word, value, place, slot, kind }) {
             cotter::stop_inlining();
             self.catch_up(state);

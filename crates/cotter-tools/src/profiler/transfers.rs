@@ -4,39 +4,43 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use cotter::{Gpr, Instruction, Site as Point, ToolRegister, arg};
 
-use super::follower::{Following, Site};
+use super::follower::{Follower, Following, NOWHERE};
 use super::shortcuts::{Counting, Meter, Transfer, take_register};
-use super::{Model, Profiler, State, Tables};
+use super::{Model, Profiler, State};
 use crate::flow::{Arrival, Departure, Diversion, Kind, Known};
 use crate::process::lock;
 
 /// How many targets a thread remembers the functions of.
-const REMEMBERED: usize = 1 << 16;
+const REMEMBERED: usize = 1 << 14;
 
-/// A kind of transfer that cached code tells apart, so that each has a routine of its own.
-trait Route {
-    const KIND: Kind;
-    const IS_DIRECT: bool;
+/// What is known of a transfer beforehand.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Site {
+    kind: Kind,
+    place: u32,
+    function: u32,
+    /// The function that it always leads to, and whether that is covered.
+    callee: Option<(u32, bool)>,
 }
 
-struct Call<const IS_DIRECT: bool>;
+/// The kinds of transfer that cached code tells apart. Each has routines of its own.
+const RETURN: u8 = 0;
+const CALL: u8 = 1;
 /// Any jump whose effect does not depend on the stack pointer.
-struct Hop<const IS_DIRECT: bool>;
-struct IndirectJump;
+const HOP: u8 = 2;
+const INDIRECT_JUMP: u8 = 3;
 
-impl<const IS_DIRECT: bool> Route for Call<IS_DIRECT> {
-    const KIND: Kind = Kind::Call;
-    const IS_DIRECT: bool = IS_DIRECT;
-}
+/// A routine's arguments: the site, the stack pointer, the target and the return address.
+type Words = (u32, u64, u64, u64);
 
-impl<const IS_DIRECT: bool> Route for Hop<IS_DIRECT> {
-    const KIND: Kind = Kind::Jump;
-    const IS_DIRECT: bool = IS_DIRECT;
-}
-
-impl Route for IndirectJump {
-    const KIND: Kind = Kind::IndirectJump;
-    const IS_DIRECT: bool = false;
+/// Where and how to insert the routines for a transfer.
+struct Insertion<'a, T, const N: usize> {
+    point: Point<'a, T>,
+    meter: Meter<N>,
+    site: u32,
+    return_address: u64,
+    /// If so, the usual case is a condition, and the rest goes out of line.
+    is_hot: bool,
 }
 
 impl<M: Model<N>, const N: usize> Profiler<M, N> {
@@ -57,129 +61,126 @@ impl<M: Model<N>, const N: usize> Profiler<M, N> {
         is_hot: bool,
     ) {
         let meter = Meter { clocks: self.flow.clocks, counting: self.counting(is_watching) };
-        for Departure { site, kind, direct_target } in self.flow.departures(instruction, known) {
-            let end = instruction.end();
-            let comes_back =
-                kind == Kind::Call && (known.range.is_empty() || known.range.contains(&end));
-            let target =
-                direct_target.filter(|&it| known.is_beside(it) || !instruction.is_branch());
-            let row = Site {
+        for Departure { site: point, kind, direct_target } in
+            self.flow.departures(instruction, known)
+        {
+            // Another image can be replaced while this code stays.
+            let target = direct_target.filter(|&it| known.is_beside(it) || it == instruction.end());
+            let callee =
+                target.map(|it| self.flow.function_at(it)).map(|it| (it.function, it.is_covered));
+            let place = self.place(known, instruction.address());
+            let site = lock(&self.tables).sites.number(Site {
                 kind,
-                place: self.place(known, instruction.address()),
+                place,
                 function: known.function,
-                return_address: if comes_back { end } else { 0 },
-                target: target.unwrap_or(0),
+                callee,
+            });
+            let comes_back = known.range.is_empty() || known.range.contains(&instruction.end());
+            let return_address =
+                if kind == Kind::Call && comes_back { instruction.end() } else { NOWHERE };
+            let insert = match (kind, callee) {
+                (Kind::Return, _) => Self::insert_indirect::<RETURN>,
+                (Kind::Call, Some(_)) => Self::insert_direct::<CALL>,
+                (Kind::Call, None) => Self::insert_indirect::<CALL>,
+                (Kind::IndirectJump, _) => Self::insert_indirect::<INDIRECT_JUMP>,
+                (_, Some(_)) => Self::insert_direct::<HOP>,
+                (_, None) => Self::insert_indirect::<HOP>,
             };
-            let number = lock(&self.tables).sites.number(row);
-            let insert = match (kind, target) {
-                (Kind::Return, _) => Self::insert_return,
-                (Kind::Call, Some(_)) => Self::insert::<Call<true>>,
-                (Kind::Call, None) => Self::insert::<Call<false>>,
-                (Kind::IndirectJump, _) => Self::insert::<IndirectJump>,
-                (_, Some(_)) => Self::insert::<Hop<true>>,
-                (_, None) => Self::insert::<Hop<false>>,
-            };
-            insert(self, site, meter, number, is_hot && kind != Kind::IndirectJump);
+            let is_hot = is_hot && kind != Kind::IndirectJump;
+            insert(self, Insertion { point, meter, site, return_address, is_hot });
         }
     }
 
-    fn insert_return(&'static self, point: Point<Self>, meter: Meter<N>, site: u32, _: bool) {
-        let point = point.when((arg::State, Gpr::Rsp, arg::Target), move |(state, sp, target)| {
-            !state.shortcuts.try_return(&meter, sp, target)
-        });
-        point.call((site, arg::State, arg::Target, Gpr::Rsp), move |(site, state, target, sp)| {
-            self.miss(state, meter.counting, site, sp, target)
-        });
+    fn insert_direct<const ROUTE: u8>(&'static self, insertion: Insertion<Self, N>) {
+        self.insert::<ROUTE, true>(insertion, 0u64);
     }
 
-    /// With `is_hot`, the usual case is a condition, and the rest goes out of line.
-    fn insert<R: Route>(
+    fn insert_indirect<const ROUTE: u8>(&'static self, insertion: Insertion<Self, N>) {
+        self.insert::<ROUTE, false>(insertion, arg::Target);
+    }
+
+    fn insert<const ROUTE: u8, const IS_DIRECT: bool>(
         &'static self,
-        mut point: Point<Self>,
-        meter: Meter<N>,
-        site: u32,
-        is_hot: bool,
+        Insertion { mut point, meter, site, return_address, is_hot }: Insertion<Self, N>,
+        target: impl for<'a> arg::Argument<Self, Value<'a> = u64>,
     ) {
-        if R::IS_DIRECT {
-            let arguments = (arg::State, site, Gpr::Rsp);
-            if is_hot {
-                point = point.when(arguments, move |(state, site, sp)| {
-                    !self.try_edge::<R, 1>(state, &meter, (site, sp, 0))
-                });
-            }
-            return point.call(arguments, move |(state, site, sp)| {
-                self.cross::<R>(state, &meter, (site, sp, 0))
-            });
-        }
-        let arguments = (arg::State, site, Gpr::Rsp, arg::Target);
+        let arguments = (arg::State, site, Gpr::Rsp, target, return_address);
         if is_hot {
-            point = point.when(arguments, move |(state, site, sp, target)| {
-                !self.try_edge::<R, 1>(state, &meter, (site, sp, target))
+            point = point.when(arguments, move |(state, site, sp, target, back)| {
+                self.try_shortcut::<ROUTE, IS_DIRECT, false>(
+                    state,
+                    &meter,
+                    (site, sp, target, back),
+                )
+                .is_none()
             });
         }
-        point.call(arguments, move |(state, site, sp, target)| {
-            self.cross::<R>(state, &meter, (site, sp, target))
+        point.call(arguments, move |(state, site, sp, target, back)| {
+            // What a routine ignores takes no register at its sites.
+            let (target, back) =
+                (if IS_DIRECT { 0 } else { target }, if ROUTE == CALL { back } else { 0 });
+            if self
+                .try_shortcut::<ROUTE, IS_DIRECT, true>(state, &meter, (site, sp, target, back))
+                .is_none()
+            {
+                self.miss(state, site, sp, target, back, meter.counting);
+            }
         });
     }
 
     #[inline(always)]
-    fn try_edge<R: Route, const WAYS: usize>(
+    fn try_shortcut<const ROUTE: u8, const IS_DIRECT: bool, const SEARCHES: bool>(
         &self,
-        state: &mut State<M, N>,
+        State { shortcuts, .. }: &mut State<M, N>,
         meter: &Meter<N>,
-        (site, sp, target): (u32, u64, u64),
-    ) -> bool {
-        let transfer =
-            Transfer { kind: R::KIND, site, sp, target: (!R::IS_DIRECT).then_some(target) };
-        (R::IS_DIRECT || state.shortcuts.epoch == self.epoch.load(Relaxed))
-            && state.shortcuts.try_edge::<WAYS>(meter, transfer)
-    }
-
-    #[inline(always)]
-    fn cross<R: Route>(&self, state: &mut State<M, N>, meter: &Meter<N>, event: (u32, u64, u64)) {
-        if !self.try_edge::<R, 2>(state, meter, event) {
-            self.miss(state, meter.counting, event.0, event.1, event.2);
-        }
+        (site, sp, target, return_address): Words,
+    ) -> Option<()> {
+        let kind = match ROUTE {
+            RETURN => return shortcuts.try_return(meter, sp, target),
+            _ if !IS_DIRECT && shortcuts.epoch != self.epoch.load(Relaxed) => return None,
+            CALL => Kind::Call,
+            HOP => Kind::Jump,
+            _ => Kind::IndirectJump,
+        };
+        let target = (!IS_DIRECT).then_some(target);
+        shortcuts.try_edge::<SEARCHES>(meter, Transfer { kind, site, sp, target, return_address })
     }
 
     /// Makes a transfer that the shortcuts cannot.
     #[cold]
     #[inline(never)]
-    fn miss(&self, state: &mut State<M, N>, counting: Counting, site: u32, sp: u64, target: u64) {
+    fn miss(
+        &self,
+        state: &mut State<M, N>,
+        site: u32,
+        sp: u64,
+        target: u64,
+        return_address: u64,
+        counting: Counting,
+    ) {
         cotter::stop_inlining();
-        let row = lock(&self.tables).sites[site as usize];
-        self.settle(state, row.function, counting, take_register);
-        let arrival = self.arrival(state, site, if row.target == 0 { target } else { row.target });
-        let transfer =
-            Transfer { kind: row.kind, site, sp, target: (row.target == 0).then_some(target) };
-        if !self.following(state, counting, |it, _| it.make(transfer, arrival)) {
-            let meter = Meter { clocks: self.flow.clocks, counting };
-            assert!(
-                state.shortcuts.try_edge::<1>(&meter, transfer),
-                "the edge has just been learnt"
-            );
+        let Site { kind, place, function, callee } = lock(&self.tables).sites[site as usize];
+        self.settle(state, function, counting, take_register);
+        let arrival = arrival(place, callee.unwrap_or_else(|| self.callee_at(state, target)));
+        let target = callee.is_none().then_some(target);
+        let transfer = Transfer { kind, site, sp, target, return_address };
+        let mut following = state.following(counting);
+        if !following.is_regular(transfer, function, arrival) {
+            return following.divert(kind, sp, arrival);
         }
+        following.teach(transfer, arrival);
+        let meter = Meter { clocks: self.flow.clocks, counting };
+        state.shortcuts.try_edge::<true>(&meter, transfer).expect("it has just been taught");
     }
 
-    fn arrival(&self, state: &mut State<M, N>, site: u32, target: u64) -> Arrival {
+    fn callee_at(&self, state: &mut State<M, N>, target: u64) -> (u32, bool) {
         if state.targets.len() >= REMEMBERED {
             state.targets.clear();
         }
-        let (function, is_watched) = *state.targets.entry(target).or_insert_with(|| {
+        *state.targets.entry(target).or_insert_with(|| {
             let known = self.flow.function_at(target);
             (known.function, known.is_covered)
-        });
-        Arrival { site: Some(site), function, is_call: true, is_watched }
-    }
-
-    pub(super) fn following<R>(
-        &self,
-        State { follower, shortcuts, .. }: &mut State<M, N>,
-        counting: Counting,
-        work: impl FnOnce(&mut Following<N>, &Tables<N>) -> R,
-    ) -> R {
-        let (follower, tables) = (follower.as_mut().expect("it has settled"), lock(&self.tables));
-        work(&mut Following { follower, shortcuts, sites: &tables.sites, counting }, &tables)
+        })
     }
 
     /// Charges what a thread in `function` has spent, and makes room for its next transfer.
@@ -192,26 +193,28 @@ impl<M: Model<N>, const N: usize> Profiler<M, N> {
     ) {
         if state.follower.is_none() {
             let is_watched = lock(&self.flow.symbols).is_covered(function);
-            state.follower = Some(super::Follower::new(self.model.events().len()).into());
-            let arrival = Arrival { site: None, function, is_call: true, is_watched };
-            self.following(state, counting, |it, _| it.start(arrival));
+            state.follower = Some(Follower::new(self.model.events().len()));
+            state.following(counting).start(Arrival {
+                site: None,
+                function,
+                is_call: true,
+                is_watched,
+            });
         }
-        state.shortcuts.charge(&Meter { clocks: self.flow.clocks, counting }, take);
+        let meter = Meter { clocks: self.flow.clocks, counting };
+        state.shortcuts.charge(&meter, take).expect("it has started");
         let epoch = self.epoch.load(Relaxed);
-        let is_stale = std::mem::replace(&mut state.shortcuts.epoch, epoch) != epoch;
-        if is_stale {
+        if std::mem::replace(&mut state.shortcuts.epoch, epoch) != epoch {
             state.targets.clear();
+            state.following(counting).forget_edges();
         }
-        let follower = state.follower.as_ref().expect("it has started");
-        if follower.is_full() {
+        if state.following(counting).follower.is_full() {
             self.hand_in(state, true);
-        } else if is_stale || follower.is_short_of_slots() {
-            self.charge_simulated(state);
-            self.following(state, counting, |it, _| it.flush());
         }
     }
 
-    /// The same for a thread at `address`, in an event. `read` gives one of its registers, and `take` also clears it.
+    /// The same for a thread at `address`, in an event. `read` gives one of its registers, and `take`
+    /// also clears it.
     pub(super) fn catch_up(
         &self,
         state: &mut State<M, N>,
@@ -230,16 +233,19 @@ impl<M: Model<N>, const N: usize> Profiler<M, N> {
         Diversion { kind, from, to, sp }: Diversion,
     ) {
         let counting = self.catch_up(state, from, ToolRegister::get, take_register);
-        let known = self.flow.function_at(from);
-        let row = Site {
-            kind,
-            place: self.place(&known, from),
-            function: known.function,
-            return_address: if kind == Kind::Call { from } else { 0 },
-            target: 0,
-        };
-        let site = lock(&self.tables).sites.number(row);
-        let arrival = self.arrival(state, site, to);
-        self.following(state, counting, |it, _| it.divert(kind, sp, arrival));
+        let arrival =
+            arrival(self.place(&self.flow.function_at(from), from), self.callee_at(state, to));
+        state.following(counting).divert(kind, sp, arrival);
+    }
+}
+
+fn arrival(place: u32, (function, is_watched): (u32, bool)) -> Arrival {
+    Arrival { site: Some(place), function, is_call: true, is_watched }
+}
+
+impl<M: Model<N>, const N: usize> State<M, N> {
+    pub(super) fn following(&mut self, counting: Counting) -> Following<'_, N> {
+        let follower = self.follower.as_mut().expect("it has started");
+        Following { follower, shortcuts: &mut self.shortcuts, counting }
     }
 }

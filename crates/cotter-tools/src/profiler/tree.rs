@@ -4,12 +4,9 @@
 //! under the node that it was made from. So the tree stays finite under recursion, and the path
 //! of a node still has exactly the functions that are on the stack, which keeps inclusive costs exact.
 
-use cotter_profile::{Builder, Place, add_costs};
-use rustc_hash::FxHashMap;
+use cotter_profile::{Builder, Numbering, Place, add_costs};
 
 const NONE: u32 = u32::MAX;
-/// A larger tree is emptied into the process's profile, which bounds its size.
-const LARGEST: usize = 1 << 18;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Key {
@@ -18,45 +15,41 @@ struct Key {
     function: u32,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Token {
-    pub node: u32,
-    /// The parent of its callees.
-    home: u32,
-}
-
 pub struct Tree {
     events: usize,
-    nodes: Vec<(Key, Token)>,
+    nodes: Numbering<Key>,
+    /// For each node, the parent of its callees.
+    homes: Vec<u32>,
     /// For each node its calls, and then its own costs.
     counts: Vec<u64>,
-    index: FxHashMap<Key, Token>,
-    limit: usize,
 }
 
 impl Tree {
     pub fn new(events: usize) -> Self {
-        let (nodes, counts, index) = Default::default();
-        Self { events, nodes, counts, index, limit: LARGEST }
+        Self { events, nodes: Numbering::default(), homes: Vec::new(), counts: Vec::new() }
+    }
+
+    pub fn len(&self) -> usize {
+        self.homes.len()
     }
 
     /// The node of a function that is entered from a place.
-    pub fn enter(&mut self, caller: Option<Token>, place: Option<u32>, function: u32) -> Token {
-        let key = Key {
-            parent: caller.map_or(NONE, |it| it.home),
-            place: place.unwrap_or(NONE),
-            function,
-        };
-        *self.index.entry(key).or_insert_with(|| {
-            let at = |node: u32| self.nodes.get(node as usize).map(|it| it.0);
-            let mut path = std::iter::successors(at(key.parent), |it| at(it.parent));
-            let is_recursive = path.any(|it| it.function == key.function);
-            let node = self.nodes.len() as u32;
-            let token = Token { node, home: if is_recursive { key.parent } else { node } };
-            self.nodes.push((key, token));
+    pub fn enter(&mut self, caller: Option<u32>, place: Option<u32>, function: u32) -> u32 {
+        let parent = caller.map_or(NONE, |it| self.homes[it as usize]);
+        let node = self.nodes.number(Key { parent, place: place.unwrap_or(NONE), function });
+        if node as usize == self.len() {
+            let at = |node: u32| self.nodes.get(node as usize);
+            let mut path = std::iter::successors(at(parent), |it| at(it.parent));
+            self.homes.push(if path.any(|it| it.function == function) { parent } else { node });
             self.counts.resize(self.counts.len() + 1 + self.events, 0);
-            token
-        })
+        }
+        node
+    }
+
+    /// The place that a node is entered from, and its function.
+    pub fn arrival(&self, node: u32) -> (Option<u32>, u32) {
+        let Key { place, function, .. } = self.nodes[node as usize];
+        ((place != NONE).then_some(place), function)
     }
 
     pub fn add_calls(&mut self, node: u32, calls: u64) {
@@ -67,38 +60,28 @@ impl Tree {
         add_costs(&mut self.counts[node as usize * (1 + self.events) + 1..][..self.events], costs);
     }
 
-    pub fn take(&mut self) -> Self {
-        std::mem::replace(self, Self::new(self.events))
-    }
-
-    pub fn is_full(&self) -> bool {
-        self.nodes.len() > self.limit
-    }
-
-    /// Makes room for a stack that needs many nodes by itself.
-    pub fn raise_limit(&mut self) {
-        self.limit = self.limit.max(2 * self.nodes.len());
+    pub fn clear(&mut self) {
+        self.nodes.clear();
+        self.homes.clear();
+        self.counts.clear();
     }
 
     /// Adds its calls and contexts to a profile.
-    pub fn add_to(self, profile: &mut Builder, places: &[Place]) {
-        drop(self.index);
+    pub fn add_to(&self, profile: &mut Builder, place: impl Fn(u32) -> Place) {
         let width = 1 + self.events;
         let mut sums = self.counts.clone();
-        for (node, (key, _)) in
-            self.nodes.iter().enumerate().rev().filter(|it| it.1.0.parent != NONE)
-        {
+        for (node, key) in self.nodes.iter().enumerate().rev().filter(|it| it.1.parent != NONE) {
             let (earlier, own) = sums.split_at_mut(node * width);
             add_costs(&mut earlier[key.parent as usize * width..][..width], own);
         }
-        let mut contexts = vec![None; self.nodes.len()];
+        let mut contexts = vec![None; self.len()];
         let rows = self.counts.chunks(width).zip(sums.chunks(width));
-        for ((key, token), (own, sums)) in self.nodes.iter().zip(rows) {
+        for ((node, key), (own, sums)) in self.nodes.iter().enumerate().zip(rows) {
             if sums.iter().all(|&sum| sum == 0) {
                 continue;
             }
-            let from = places.get(key.place as usize).copied();
-            let is_recursive = token.home != token.node;
+            let from = (key.place != NONE).then(|| place(key.place));
+            let is_recursive = self.homes[node] as usize != node;
             profile.add_calls(
                 from,
                 key.function,
@@ -107,7 +90,7 @@ impl Tree {
             );
 
             // A function that has been entered again gets one more level below its home.
-            let home = self.nodes.get(key.parent as usize).map(|it| it.0.function);
+            let home = self.nodes.get(key.parent as usize).map(|it| it.function);
             let parent = contexts.get(key.parent as usize).copied().flatten();
             let mut below_home = |function| match home {
                 Some(home) if home != function => Some(profile.context(parent, Some(function))),
@@ -121,7 +104,7 @@ impl Tree {
                 }
             };
             profile.add_context(context, own[0], &own[1..]);
-            contexts[token.node as usize] = Some(context);
+            contexts[node] = Some(context);
         }
         profile.trim();
     }

@@ -1,8 +1,12 @@
 //! What a tool can do from anywhere: a routine, an event, or a thread of its own.
 
 use std::ffi::CString;
+use std::fmt::Display;
+use std::fs::File;
+use std::io;
 use std::mem::offset_of;
 use std::ops::Range;
+use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::Acquire;
 
 use bytemuck::Pod;
@@ -11,6 +15,7 @@ use cotter_x86::slots::Slots;
 use crate::StoppedThread;
 use crate::engine::regions::Region;
 use crate::engine::{self, Engine, Seat};
+use crate::linux::descriptors::Role;
 use crate::linux::mapping::PAGE;
 use crate::linux::{memory, signal};
 use crate::x86::{Local, read_slot};
@@ -229,6 +234,25 @@ pub fn blocking<R>(wait: impl FnOnce() -> R) -> R {
 pub fn is_interrupted() -> bool {
     Local::current().attention.load(Acquire)
         || Seat::current_process().is_some_and(|process| process.is_stopping())
+}
+
+/// Says what has gone wrong, and ends the process at once with the status of Cotter's own failures.
+pub fn fail(cause: impl Display) -> ! {
+    crate::message::fatal!("{cause}")
+}
+
+/// In [`Tool::save`](crate::Tool::save), keeps one file open for [`take_kept_file`]. The tool's other
+/// descriptors close at the `exec`, so the reader of a pipe would see its end.
+pub fn keep_across_exec(file: impl AsFd) -> io::Result<()> {
+    let process = Seat::current_process().ok_or(io::ErrorKind::NotFound)?;
+    let _room = engine::lock(&process.limits).lift();
+    Ok(process.descriptors.keep(Role::Kept, file)?)
+}
+
+/// In [`Tool::restore`](crate::Tool::restore), takes the file that was [kept](keep_across_exec).
+pub fn take_kept_file() -> io::Result<File> {
+    let kept = Seat::current_process().and_then(|process| process.descriptors.take(Role::Kept));
+    Ok(kept.ok_or(io::ErrorKind::NotFound)?.try_clone()?.into())
 }
 
 /// Ends the program as if it had called `_exit`, with all the events of that. Do not call it from

@@ -9,6 +9,7 @@ pub mod events;
 pub mod image;
 pub mod listing;
 pub mod options;
+pub mod output_name;
 pub mod raw;
 mod registers;
 pub mod report;

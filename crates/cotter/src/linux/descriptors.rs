@@ -13,7 +13,7 @@ use rustix::process::{Resource, getrlimit};
 const FIRST_HOME: RawFd = 1024;
 /// How close the guest's descriptors may come.
 const MARGIN: RawFd = 16;
-const ROLES: usize = 5;
+const ROLES: usize = 6;
 const NONE: RawFd = -1;
 
 #[derive(Clone, Copy)]
@@ -28,6 +28,8 @@ pub enum Role {
     Program,
     /// The first process's report.
     Report,
+    /// A file of the tool's, on its way over an `exec`.
+    Kept,
 }
 
 /// They stay open across `exec`, for the next host.
@@ -102,6 +104,12 @@ impl Descriptors {
         let home = self.numbers().min().unwrap_or(FIRST_HOME);
         slot.store(copy_high(fd.as_fd(), home)?.into_raw_fd(), Relaxed);
         Ok(())
+    }
+
+    pub fn take(&self, role: Role) -> Option<OwnedFd> {
+        let fd = self.0[role as usize].swap(NONE, Relaxed);
+        // SAFETY: the table owned it, and has let go.
+        (fd != NONE).then(|| unsafe { own(fd) })
     }
 
     /// Moves away from `fd`: upwards if there is room, and else only as far as to free it. The
