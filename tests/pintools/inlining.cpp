@@ -10,6 +10,7 @@
 static KNOB<BOOL> prints(KNOB_MODE_WRITEONCE, "pintool", "print", "0", "insert a slow routine");
 static TLS_KEY key;
 static PIN_LOCK lock;
+static PIN_RWMUTEX shared;
 static UINT32 value, copied[4], calls;
 static UINT8* edge;
 
@@ -28,10 +29,12 @@ static VOID CopyBadly() {
 }
 
 static VOID Count(const CONTEXT* context) {
+    PIN_RWMutexReadLock(&shared);
     PIN_GetLock(&lock, 1);
     *static_cast<UINT32*>(PIN_GetThreadData(key, PIN_ThreadId())) +=
         PIN_GetContextReg(context, REG_RDI) != PIN_GetContextReg(context, REG_RIP);
     PIN_ReleaseLock(&lock);
+    PIN_RWMutexUnlock(&shared);
 }
 
 static VOID Print() { printf("%d", rand()); }

@@ -1,6 +1,6 @@
 // Threads get fresh ids and their own data, and a tool has the whole C++ runtime.
 // run: TOOL -- threads
-// prints: 1 called 1 / 2 called 1 / 3 called 1 / 0 called 0 / caught / destroyed
+// prints: 1 called 1 / 2 called 1 / 3 called 1 / 0 called 0 / caught / 20000 / destroyed
 #include <stdexcept>
 #include <thread>
 
@@ -21,6 +21,28 @@ static VOID Throw() {
     }
 }
 
+// Readers never see a writer's work half done, and no wake-up is lost.
+static VOID Contend(INT32, VOID*) {
+    static PIN_RWMUTEX mutex;
+    static volatile int first, second;
+    std::vector<std::thread> all;
+    while (all.size() < 4) all.emplace_back([] {
+        for (int round = 0; round < 5000; round++) {
+            PIN_RWMutexWriteLock(&mutex);
+            first = first + 1;
+            if (round % 500 == 0) PIN_Yield();
+            second = second + 1;
+            PIN_RWMutexUnlock(&mutex);
+            PIN_RWMutexReadLock(&mutex);
+            ASSERTX(first == second && !PIN_RWMutexTryWriteLock(&mutex) && PIN_RWMutexTryReadLock(&mutex));
+            PIN_RWMutexUnlock(&mutex);
+            PIN_RWMutexUnlock(&mutex);
+        }
+    });
+    for (std::thread& thread : all) thread.join();
+    cout << second << endl;
+}
+
 static VOID Prepare() {
     key = PIN_CreateThreadDataKey([](VOID* calls) { delete static_cast<int*>(calls); });
     OnRoutine("add", [](RTN add) { RTN_InsertCall(add, IPOINT_BEFORE, AFUNPTR(Count), IARG_END); });
@@ -30,4 +52,5 @@ static VOID Prepare() {
         cout << id << " called " << Calls(id) << endl;
     }, nullptr);
     PIN_AddFiniFunction([](INT32, VOID*) { std::thread(Throw).join(); }, nullptr);
+    PIN_AddFiniFunction(Contend, nullptr);
 }

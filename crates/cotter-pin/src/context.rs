@@ -163,6 +163,7 @@ fn check_is_word(reg: Reg) {
 
 #[inline(never)]
 fn read_word(context: Pointer, reg: Reg) -> u64 {
+    cotter::stop_inlining();
     check_is_word(reg);
     bytemuck::pod_read_unaligned(&context.read(reg)[..8])
 }

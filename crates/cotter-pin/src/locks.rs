@@ -1,6 +1,6 @@
 //! The tool's locks, and the client lock.
 
-use std::cell::{Cell, UnsafeCell};
+use std::cell::Cell;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::{Duration, Instant};
@@ -20,6 +20,7 @@ thread_local!(static CLIENT_DEPTH: Cell<u32> = const { Cell::new(0) });
 #[cold]
 #[inline(never)]
 fn wait(word: &AtomicU32, value: u32, limit: Option<Duration>) {
+    cotter::stop_inlining();
     let limit = limit.and_then(|it| Timespec::try_from(it).ok());
     let _ = blocking(|| futex::wait(word, Flags::PRIVATE, value, limit.as_ref()));
 }
@@ -27,6 +28,7 @@ fn wait(word: &AtomicU32, value: u32, limit: Option<Duration>) {
 #[cold]
 #[inline(never)]
 fn wake(word: &AtomicU32, count: i32) {
+    cotter::stop_inlining();
     let _ = futex::wake(word, Flags::PRIVATE, count as u32);
 }
 
@@ -48,39 +50,56 @@ pub extern "C" fn PIN_MutexUnlock(mutex: &AtomicU32) {
     }
 }
 
-type RwMutex = UnsafeCell<libc::pthread_rwlock_t>;
+/// A read-write mutex has these bits, and counts its readers below them.
+const WRITER: u32 = 1 << 30;
+const SLEEPERS: u32 = 1 << 31;
 
-fn succeeds(
-    operation: unsafe extern "C" fn(*mut libc::pthread_rwlock_t) -> i32,
-    mutex: &RwMutex,
-) -> bool {
-    // SAFETY: the header starts it as zeros, which is glibc's initial value.
-    unsafe { operation(mutex.get()) == 0 }
+/// Sleeps if a read-write mutex has any of the bits of `obstacles`.
+#[cold]
+#[inline(never)]
+fn wait_for_holders(mutex: &AtomicU32, obstacles: u32) {
+    cotter::stop_inlining();
+    let announce = |state| (state & obstacles != 0).then_some(state | SLEEPERS);
+    if let Ok(state) = mutex.fetch_update(Relaxed, Relaxed, announce) {
+        wait(mutex, state | SLEEPERS, None);
+    }
 }
 
-pub extern "C" fn PIN_RWMutexReadLock(mutex: &RwMutex) {
-    succeeds(libc::pthread_rwlock_rdlock, mutex);
+pub extern "C" fn PIN_RWMutexTryReadLock(mutex: &AtomicU32) -> bool {
+    mutex.fetch_update(Acquire, Relaxed, |it| (it & WRITER == 0).then(|| it + 1)).is_ok()
 }
 
-pub extern "C" fn PIN_RWMutexWriteLock(mutex: &RwMutex) {
-    succeeds(libc::pthread_rwlock_wrlock, mutex);
+pub extern "C" fn PIN_RWMutexTryWriteLock(mutex: &AtomicU32) -> bool {
+    mutex.compare_exchange(FREE, WRITER, Acquire, Relaxed).is_ok()
 }
 
-pub extern "C" fn PIN_RWMutexUnlock(mutex: &RwMutex) {
-    succeeds(libc::pthread_rwlock_unlock, mutex);
+pub extern "C" fn PIN_RWMutexReadLock(mutex: &AtomicU32) {
+    while !PIN_RWMutexTryReadLock(mutex) {
+        wait_for_holders(mutex, WRITER);
+    }
 }
 
-pub extern "C" fn PIN_RWMutexTryReadLock(mutex: &RwMutex) -> bool {
-    succeeds(libc::pthread_rwlock_tryrdlock, mutex)
+pub extern "C" fn PIN_RWMutexWriteLock(mutex: &AtomicU32) {
+    while !PIN_RWMutexTryWriteLock(mutex) {
+        wait_for_holders(mutex, !SLEEPERS);
+    }
 }
 
-pub extern "C" fn PIN_RWMutexTryWriteLock(mutex: &RwMutex) -> bool {
-    succeeds(libc::pthread_rwlock_trywrlock, mutex)
+pub extern "C" fn PIN_RWMutexUnlock(mutex: &AtomicU32) {
+    let is_shared = |state| (2..WRITER).contains(&(state & !SLEEPERS));
+    let release = |state| Some(if is_shared(state) { state - 1 } else { FREE });
+    if mutex
+        .fetch_update(Release, Relaxed, release)
+        .is_ok_and(|it| it & SLEEPERS != 0 && !is_shared(it))
+    {
+        wake(mutex, i32::MAX);
+    }
 }
 
 pub extern "C" fn PIN_SemaphoreSet(semaphore: &AtomicU32) {
-    semaphore.store(1, Release);
-    wake(semaphore, i32::MAX);
+    if semaphore.swap(1, Release) == 0 {
+        wake(semaphore, i32::MAX);
+    }
 }
 
 pub extern "C" fn PIN_SemaphoreClear(semaphore: &AtomicU32) {

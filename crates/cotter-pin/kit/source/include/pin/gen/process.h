@@ -70,7 +70,7 @@ typedef VOID ROOT_THREAD_FUNC(VOID*);
 
 struct PIN_MUTEX { UINT32 _state = 0; };
 struct PIN_LOCK { PIN_MUTEX _lock; INT32 _owner = 0; };
-struct PIN_RWMUTEX { UINT64 _state[7] = {}; };
+struct PIN_RWMUTEX { UINT32 _state = 0; };
 struct PIN_SEMAPHORE { UINT32 _isSet = 0; };
 
 extern "C" {
