@@ -26,6 +26,7 @@ mod plt;
 mod routine;
 mod section;
 mod symbol;
+mod units;
 mod unwind;
 
 pub use bytes::Contents;

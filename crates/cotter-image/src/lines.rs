@@ -4,12 +4,12 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use gimli::{DwarfSections, LittleEndian, SectionId};
+use gimli::{DwarfSections, SectionId};
 use object::{CompressionFormat, Object, ObjectSection};
 use rustc_hash::FxHashMap;
 
 use crate::bytes::Bytes;
-use crate::eh_frame::Reader;
+use crate::units::{Context, Units};
 use crate::{Image, partition};
 
 /// The most that zlib achieves. Believing a damaged size would mean clearing gigabytes of memory.
@@ -44,13 +44,11 @@ pub struct SourceFrame {
     pub location: Option<Location>,
 }
 
-type Context<'a> = addr2line::Context<Reader<'a>>;
-
 self_cell::self_cell! {
     struct Dwarf {
         owner: DwarfSections<Bytes>,
         #[not_covariant]
-        dependent: Context,
+        dependent: Units,
     }
 }
 
@@ -83,14 +81,14 @@ impl Image {
     /// Where the code at `address` comes from. For inlined code that is in the innermost function.
     pub fn location(&self, address: u64) -> Option<Location> {
         let address = self.dwarf_address(address)?;
-        self.with_dwarf(|context, files| files.convert(context.find_location(address).ok()??))
+        self.with_dwarf(|units, files| files.convert(units.location(address)?))
     }
 
     /// The functions that the code at `address` is in, from the innermost inlined one outwards.
     pub fn source_frames(&self, address: u64) -> Vec<SourceFrame> {
-        let frames = self.with_dwarf(|context, files| {
+        let frames = self.with_dwarf(|units, files| {
             let address = self.dwarf_address(address)?;
-            let mut frames = context.find_frames(address).skip_all_loads().ok()?;
+            let mut frames = units.whole()?.find_frames(address).skip_all_loads().ok()?;
             let frames = std::iter::from_fn(|| frames.next().ok()?).map(|frame| SourceFrame {
                 function: frame.function.map(|function| function.name.to_string_lossy().into()),
                 location: frame.location.and_then(|location| files.convert(location)),
@@ -103,7 +101,7 @@ impl Image {
     /// All the code that has a location, by address and without overlap.
     pub fn lines(&self) -> &[Line] {
         self.lazy.lines.get_or_init(|| {
-            let lines = self.with_dwarf(|context, files| self.read_lines(context, files));
+            let lines = self.with_dwarf(|units, files| self.read_lines(units.whole()?, files));
             let mut lines = lines.unwrap_or_default();
             lines.sort_by_key(|line| line.range.start);
             // Each unit that used an inline function describes the one copy that the linker kept.
@@ -140,14 +138,14 @@ impl Image {
         Some(self).filter(has_table).or_else(|| self.debug_file().filter(has_table))
     }
 
-    fn with_dwarf<T>(&self, ask: impl FnOnce(&Context, &mut Files) -> Option<T>) -> Option<T> {
+    fn with_dwarf<T>(&self, ask: impl FnOnce(&Units, &mut Files) -> Option<T>) -> Option<T> {
         let info = self.lazy.debug_info.get_or_init(|| {
             let dwarf = load(self.file_with_lines()?)?;
             Some(Mutex::new(DebugInfo { dwarf, files: Files::default() }))
         });
         let mut info = info.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner);
         let DebugInfo { dwarf, files } = &mut *info;
-        dwarf.with_dependent(|_, context| ask(context, files))
+        dwarf.with_dependent(|_, units| ask(units, files))
     }
 }
 
@@ -166,10 +164,7 @@ fn load(image: &Image) -> Option<Dwarf> {
             _ => Bytes::new(section.uncompressed_data()?.into_owned()),
         })
     });
-    let dwarf = Dwarf::try_new(sections.ok()?, |sections| {
-        Context::from_dwarf(sections.borrow(|bytes| Reader::new(bytes, LittleEndian)))
-    });
-    dwarf.ok()
+    Some(Dwarf::new(sections.ok()?, |sections| Units::new(sections)))
 }
 
 /// The sections that describe only variables, macros or types are not worth decompressing.

@@ -39,12 +39,19 @@ fn each_form_of_dwarf_gives_lines_and_inlined_calls() {
 
 #[test]
 fn all_lines_are_listed_except_those_that_the_linker_dropped() {
-    let image = Built::by(&format!("{SHAPES} -g -ffunction-sections -Wl,--gc-sections")).image();
+    let other = "echo 'int other(int x) { return x; }' >other.c";
+    let flags = "-g -ffunction-sections -Wl,--gc-sections,--undefined=_Z5otheri other.c";
+    let built = Built::by(&format!("{other}; {SHAPES} {flags}"));
+    // One that is only asked for locations reads a unit at a time.
+    let (image, by_units) = (built.image(), built.image());
     let numbers: BTreeSet<_> = image.lines().iter().map(|line| line.location.line).collect();
-    assert!(numbers.is_superset(&[6, 14, 23, 24].into()) && !numbers.contains(&18), "{numbers:?}");
+    assert!(
+        numbers.is_superset(&[1, 6, 14, 23, 24].into()) && !numbers.contains(&18),
+        "{numbers:?}"
+    );
     assert!(image.lines().is_sorted_by(|a, b| a.range.end <= b.range.start));
     for line in image.lines() {
-        assert_eq!(image.location(line.range.end - 1).as_ref(), Some(&line.location));
+        assert_eq!(by_units.location(line.range.end - 1).as_ref(), Some(&line.location));
     }
     assert_eq!(image.location(image.bias()), None);
 }
