@@ -16,13 +16,18 @@ const BORROWED: u8 = 0x13;
 const INSTRUCTION_TALLY: u8 = 0x14;
 const SEGMENT_COUNTED: u8 = 0x15;
 const SEGMENT_END: u8 = 0x16;
-const NUMBER: u8 = 0x17;
+const HOST_NUMBER: u8 = 0x17;
 const OWE: u8 = 0x18;
 const OBSERVED: u8 = 0x19;
 const DIGRESS: u8 = 0x1a;
 const RESUME: u8 = 0x1b;
+const SLOT_NUMBER: u8 = 0x1c;
 /// Followed by one value for each [`Stage`].
 const POINT: u8 = 0x20;
+/// Followed by one value for each distance below 64.
+const SHORT_SKIP: u8 = 0x40;
+/// Followed by one value for each amount from -64 to 63.
+const SHORT_OWE: u8 = 0x80;
 
 /// How far the current instruction has got.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -134,6 +139,7 @@ impl Marks {
     fn record_move(&mut self, offset: u32, borrowed: Borrowed) {
         match u8::try_from(offset.wrapping_sub(self.known.offset)) {
             Ok(0) => {}
+            Ok(distance @ ..64) => self.stream.push(SHORT_SKIP + distance),
             Ok(distance) => self.record(SKIP, &[&[distance]]),
             Err(_) => self.record(OFFSET, &[&offset.to_le_bytes()]),
         }
@@ -200,17 +206,21 @@ impl Marks {
     /// From here on, the tool's memory lacks `update` as well.
     pub fn owe(&mut self, update: Update) {
         if !self.known.number.is_some_and(|number| number.is_to_same_number(&update)) {
-            let (is_host, place) = match update.place {
-                Place::Host(address) => (true, address),
-                Place::Slot(offset) => (false, offset as u64),
-            };
-            self.record(
-                NUMBER,
-                &[&place.to_le_bytes(), &[is_host, update.is_wide, update.is_atomic].map(u8::from)],
-            );
+            let manner = [u8::from(update.is_wide) | u8::from(update.is_atomic) << 1];
+            match update.place {
+                Place::Host(address) => {
+                    self.record(HOST_NUMBER, &[&address.to_le_bytes(), &manner])
+                }
+                Place::Slot(offset) => {
+                    self.record(SLOT_NUMBER, &[&(offset as u32).to_le_bytes(), &manner])
+                }
+            }
             self.known.number = Some(update);
         }
-        self.record(OWE, &[&(update.amount as i32).to_le_bytes()]);
+        match update.amount {
+            amount @ -64..64 => self.stream.push(SHORT_OWE + (amount + 64) as u8),
+            amount => self.record(OWE, &[&(amount as i32).to_le_bytes()]),
+        }
     }
 }
 
@@ -266,12 +276,23 @@ pub fn recover(mut stream: &[u8], start: Target, wanted: u32, is_fault: bool) ->
             INSTRUCTION_TALLY => next_tally = Tally::from_le_bytes(take(stream)),
             SEGMENT_COUNTED => now.overcounted = Tally::from_le_bytes(take(stream)),
             SEGMENT_END => (now.overcounted, now.finished, tally) = (0, Vec::new(), None),
-            NUMBER => {
-                let (place, [is_host, is_wide, is_atomic]) =
-                    (u64::from_le_bytes(take(stream)), take(stream).map(|it| it == 1));
-                let place = if is_host { Place::Host(place) } else { Place::Slot(place as usize) };
-                number = Update { place, is_wide, is_atomic, ..number };
+            HOST_NUMBER | SLOT_NUMBER => {
+                let place = match tag {
+                    HOST_NUMBER => Place::Host(u64::from_le_bytes(take(stream))),
+                    _ => Place::Slot(u32::from_le_bytes(take(stream)) as usize),
+                };
+                let [manner] = take(stream);
+                number = Update {
+                    place,
+                    is_wide: manner & 1 != 0,
+                    is_atomic: manner & 2 != 0,
+                    ..number
+                };
             }
+            SHORT_OWE.. => {
+                Update { amount: i64::from(tag - SHORT_OWE) - 64, ..number }.add_to(&mut now.owed)
+            }
+            SHORT_SKIP.. => offset += u32::from(tag - SHORT_SKIP),
             OWE => Update { amount: i32::from_le_bytes(take(stream)).into(), ..number }
                 .add_to(&mut now.owed),
             OBSERVED => {

@@ -29,7 +29,7 @@ pub(crate) use ir::{Block, End, Native, Op, Source};
 pub use plan::Plan;
 pub(crate) use plan::{Invocation, Step, Steps};
 pub use request::{Action, Argument, Call, Destination, Edit, Input, Point, Request};
-pub use snippet::{CallSite, Escape, Held, Snippet};
+pub use snippet::{CallSite, Escape, Held, Position, Snippet};
 pub use update::{Place, Update};
 
 /// Where the general-purpose registers, and then RIP, lie in the engine's context.

@@ -1,6 +1,5 @@
 //! A routine, compiled for one set of constant arguments.
 
-use std::panic::Location;
 use std::sync::Arc;
 
 use super::colour::{AVAILABLE, Colouring, colour};
@@ -194,26 +193,56 @@ impl Escape {
     }
 }
 
-/// What the engine needs when a snippet escapes at one place in the cache.
+/// What the engine needs when one copy of a snippet escapes.
 pub struct CallSite {
     /// The code there.
     pub snippet: Arc<Snippet>,
     /// The register of each colour.
     pub registers: [Gpr; 15],
-    /// What of the guest's is in the slots.
-    pub borrowed: Borrowed,
-    /// Those of them that a shared copy would have given back by itself.
+    /// Those that a shared copy would have given back by itself.
     pub private: GprSet,
     /// The register that the routine's result goes in.
     pub result: Option<Gpr>,
-    /// The guest's RIP, or `None` if it is the target in its slot.
+    /// The guest's position, and the cache address at which to go on. A shared copy has none: it goes
+    /// on at its continuation, and the bytes of a position come just before that.
+    pub place: Option<(Position, u64)>,
+}
+
+/// Where the guest is while a routine runs.
+#[derive(Clone, Copy)]
+pub struct Position {
+    /// Its RIP, or `None` if that is the target in its slot.
     pub rip: Option<u64>,
     /// The version of the code.
     pub version: Version,
-    /// Whether the guest's instruction has run.
+    /// Whether its instruction has run.
     pub is_after: bool,
-    /// The cache address at which to go on.
-    pub resume: u64,
-    /// Where the tool asked for the call.
-    pub origin: &'static Location<'static>,
+    /// What of its own is in the slots.
+    pub borrowed: Borrowed,
+}
+
+impl Position {
+    /// The length of its bytes.
+    pub const BYTES: usize = 13;
+
+    pub(crate) fn to_bytes(self) -> [u8; Self::BYTES] {
+        let Self { rip, version, is_after, borrowed: Borrowed { registers, flags } } = self;
+        let [r0, r1, r2, r3, r4, r5, r6, r7] = rip.unwrap_or(0).to_le_bytes();
+        let ([v0, v1], [b0, b1]) = (version.0.to_le_bytes(), registers.0.to_le_bytes());
+        let bits = u8::from(rip.is_some()) | u8::from(is_after) << 1 | u8::from(flags) << 2;
+        [bits, v0, v1, b0, b1, r0, r1, r2, r3, r4, r5, r6, r7]
+    }
+
+    /// Reads what a site has before its continuation.
+    pub fn from_bytes([bits, v0, v1, b0, b1, rip @ ..]: [u8; Self::BYTES]) -> Self {
+        Self {
+            rip: (bits & 1 != 0).then_some(u64::from_le_bytes(rip)),
+            version: Version(u16::from_le_bytes([v0, v1])),
+            is_after: bits & 2 != 0,
+            borrowed: Borrowed {
+                registers: GprSet(u16::from_le_bytes([b0, b1])),
+                flags: bits & 4 != 0,
+            },
+        }
+    }
 }

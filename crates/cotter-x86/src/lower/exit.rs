@@ -58,7 +58,7 @@ pub(super) enum Stub {
     /// For the exit with this index.
     Exit(usize),
     /// For the escape with this index, of the call site at this address.
-    Escape(u32, Option<u64>),
+    Escape(u32, u64),
 }
 
 impl Lowering<'_> {
@@ -167,7 +167,7 @@ impl Lowering<'_> {
                 number
             }
             Stub::Escape(index, site) => {
-                site.inspect(|&site| cold.store_u64(offset_of!(Slots, call_site), site));
+                cold.store_u64(offset_of!(Slots, call_site), site);
                 reason::ESCAPE + index
             }
         };

@@ -11,7 +11,9 @@ use super::exit::Stub;
 use super::steps::Moment;
 use crate::Gpr::{self, Rax};
 use crate::GprSet;
-use crate::analysis::{Block, CallSite, End, Input, Invocation, Native, Op, Snippet, Source};
+use crate::analysis::{
+    Block, CallSite, End, Input, Invocation, Native, Op, Position, Snippet, Source,
+};
 use crate::asm::{Mem, Width};
 use crate::slots::Slots;
 
@@ -73,37 +75,45 @@ impl Lowering<'_> {
             snippet.has_result.then(|| instance.of(Rax as u8).expect("the result has a colour"));
         self.swap_vectors(snippet, true);
         let start = self.out.asm.offset();
-        let mut site = (!snippet.escapes.is_empty()).then(|| {
-            Box::new(CallSite {
-                snippet: Arc::clone(&call.snippet),
-                registers: instance.registers,
-                borrowed: Default::default(),
-                private: instance.private,
-                result,
-                rip: moment.rip,
-                version: self.node().version(),
-                is_after: moment.is_after,
-                resume: 0,
-                origin: call.origin,
-            })
-        });
-        let site_address = site.as_deref().map(|site| std::ptr::from_ref(site) as u64);
-        let continuation = snippet.is_shared().then(|| self.note_site(&instance, site_address));
+        let continuation = snippet.is_shared().then(|| self.note_continuation(&instance));
         snippet.blocks[0].1.ops.iter().for_each(|op| self.operation(op, &instance));
         instance.used.iter().for_each(|register| self.spill(register));
         instance.private.iter().for_each(|register| self.reload(register));
-        if let Some(site) = &mut site {
-            site.borrowed = self.loans.borrowed();
-            site.borrowed.registers = site.borrowed.registers | instance.private;
+        let mut borrowed = self.loans.borrowed();
+        borrowed.registers = borrowed.registers | instance.private;
+        let Moment { rip, is_after } = moment;
+        let position = Position { rip, version: self.node().version(), is_after, borrowed };
+
+        let mut copies = self.place.shared.iter().chain(&self.out.shared);
+        let copy = continuation
+            .and_then(|_| copies.find(|it| Arc::ptr_eq(&it.0, &call.snippet)))
+            .map(|it| it.1);
+        let mut site = (copy.is_none() && !snippet.escapes.is_empty()).then(|| {
+            let Instance { registers, private, .. } = instance;
+            Box::new(CallSite {
+                snippet: Arc::clone(&call.snippet),
+                registers,
+                private,
+                result,
+                place: None,
+            })
+        });
+        let site_address = site.as_deref().map_or(0, |site| std::ptr::from_ref(site) as u64);
+        match (continuation, copy) {
+            (None, _) => self.blocks(&instance, site_address, holds),
+            (Some(_), None) => self.shared_copy(&call.snippet, &instance, site_address),
+            (Some(_), Some(copy)) => self.out.asm.jump(copy),
         }
-        match continuation {
-            Some(field) => {
-                self.jump_to_shared(&call.snippet, &instance);
-                self.out.asm.aim_here(field);
+        if let Some(field) = continuation {
+            if !snippet.escapes.is_empty() {
+                self.out.asm.bytes(&position.to_bytes());
             }
-            None => self.blocks(&instance, site_address, holds),
+            self.out.asm.aim_here(field);
         }
-        if !snippet.always_escapes() {
+        // A site that jumps to another's copy can fault only in reading the guest's stack.
+        let is_harmless =
+            copy.is_some() && !call.inputs.iter().any(|it| matches!(it, Input::Stack(_)));
+        if !snippet.always_escapes() && !is_harmless {
             let code = start..self.out.asm.offset();
             self.out.inlined.push((code, self.node().instruction.address(), snippet.function));
         }
@@ -111,7 +121,9 @@ impl Lowering<'_> {
             self.out.environments.push(Arc::clone(&call.environment));
         }
         self.swap_vectors(snippet, false);
-        site.iter_mut().for_each(|site| site.resume = self.out.asm.here());
+        if let (Some(site), None) = (&mut site, continuation) {
+            site.place = Some((position, self.out.asm.here()));
+        }
         self.out.call_sites.extend(site);
         if snippet.has_context {
             self.loans.forget_copies();
@@ -173,39 +185,31 @@ impl Lowering<'_> {
         }
     }
 
-    /// Tells a shared copy which site it runs for. Returns the distance to aim at where it goes on.
-    fn note_site(&mut self, instance: &Instance, site: Option<u64>) -> u32 {
+    /// Tells a shared copy where to go on. Returns the distance to aim there.
+    fn note_continuation(&mut self, instance: &Instance) -> u32 {
         let register = instance.used.iter().next().unwrap_or(Rax);
         self.spill(register);
         let asm = &mut self.out.asm;
         asm.lea(Width::Qword, register, Mem::relative(asm.here()));
         let field = asm.offset() - 4;
         asm.store(Mem::gs(offset_of!(Slots, continuation)), register);
-        if let Some(site) = site {
-            asm.mov_constant(register, site);
-            asm.store(Mem::gs(offset_of!(Slots, call_site)), register);
-        }
         field
     }
 
-    /// The first site to need a large snippet gets the copy.
-    fn jump_to_shared(&mut self, snippet: &Arc<Snippet>, instance: &Instance) {
-        let mut copies = self.place.shared.iter().chain(&self.out.shared);
-        if let Some(&(_, copy)) = copies.find(|it| Arc::ptr_eq(&it.0, snippet)) {
-            return self.out.asm.jump(copy);
-        }
+    /// The first site to need a shared snippet gets the copy.
+    fn shared_copy(&mut self, snippet: &Arc<Snippet>, instance: &Instance, site: u64) {
         self.out.shared.push((Arc::clone(snippet), self.out.asm.here()));
         instance.private.iter().for_each(|it| self.out.asm.store(spill_slot(it), it));
         let outside =
             std::mem::replace(&mut self.loans, Loans::of(instance.used | instance.private));
-        self.blocks(instance, None, &mut Vec::new());
+        self.blocks(instance, site, &mut Vec::new());
         instance.private.iter().for_each(|register| self.reload(register));
         self.loans = outside;
         self.out.asm.jump_through(Mem::gs(offset_of!(Slots, continuation)));
     }
 
-    /// All but the first block. With no `site`, an escape finds its site in the slot.
-    fn blocks(&mut self, instance: &Instance, site: Option<u64>, holds: &mut Vec<u32>) {
+    /// All but the first block. `site` is the address of its [`CallSite`], if it has escapes.
+    fn blocks(&mut self, instance: &Instance, site: u64, holds: &mut Vec<u32>) {
         let blocks = &instance.snippet.blocks[1..];
         let escapes = || blocks.iter().filter(|it| matches!(it.1.end, End::Escape(_)));
         let stub = |index: usize| {

@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 
 use cotter_x86::Gpr::Rsp;
 use cotter_x86::Version;
-use cotter_x86::analysis::{CallSite, Escape, Held};
+use cotter_x86::analysis::{CallSite, Escape, Held, Position};
 use cotter_x86::marks::Borrowed;
 use cotter_x86::slots::{FRAME_WORDS, pack_flags};
 
@@ -20,6 +20,14 @@ impl Thread {
         // SAFETY: the code that escaped left it there, and its generation keeps it alive.
         let site = unsafe { &*(slots.call_site.get() as *const CallSite) };
         let (snippet, escape) = (&*site.snippet, &site.snippet.escapes[index]);
+        let (position, resume) = site.place.unwrap_or_else(|| {
+            let resume = slots.continuation.get();
+            // SAFETY: the site that jumped to the shared copy has these bytes in its code.
+            (
+                Position::from_bytes(unsafe { *(resume as *const [u8; Position::BYTES]).sub(1) }),
+                resume,
+            )
+        });
 
         super::stats::Stat::FullCalls.add(1);
         let mut words = [MaybeUninit::uninit(); FRAME_WORDS];
@@ -29,9 +37,9 @@ impl Thread {
         if snippet.uses_mxcsr() {
             self.context.vectors.mxcsr = slots.mxcsr[0].get();
         }
-        self.context.rip = site.rip.unwrap_or(slots.target.get());
+        self.context.rip = position.rip.unwrap_or(slots.target.get());
         if snippet.has_context {
-            self.take_back(site.borrowed);
+            self.take_back(position.borrowed);
             self.context.flags |= if run.guest_traps { flag::TRAP } else { 0 };
         }
         let before = (self.context.rip, self.context[Rsp]);
@@ -47,12 +55,13 @@ impl Thread {
             this.context.flags &= !flag::TRAP;
             if this.is_diverted
                 || this.context.rip != before.0
-                || (site.is_after && this.context[Rsp] != before.1)
+                || (position.is_after && this.context[Rsp] != before.1)
             {
-                this.version = Version::new(site.version.number());
-                return Some((Outcome::Continue, site.is_after));
+                this.version = Version::new(position.version.number());
+                return Some((Outcome::Continue, position.is_after));
             }
-            site.borrowed
+            position
+                .borrowed
                 .registers
                 .iter()
                 .for_each(|it| slots.spills[it as usize].set(this.context[it]));
@@ -63,7 +72,7 @@ impl Thread {
         if let Some(register) = site.result {
             this.context[register] = result;
         }
-        run.resume = site.resume;
+        run.resume = resume;
         None
     }
 

@@ -14,7 +14,7 @@ use super::chunk::Chunk;
 use super::exit::Exit;
 use super::index::Index;
 use super::record::{AllAdditions, Record};
-use super::shelf::Shelf;
+use super::shelf::{Scroll, Shelf};
 use super::table::Table;
 use crate::engine::stats::{self, Stat};
 use crate::x86::features::VENDOR;
@@ -79,7 +79,7 @@ pub struct Contents {
     pub(super) fragments: Shelf<Fragment>,
     pub(super) exits: Shelf<Exit>,
     pub(super) index: Index,
-    marks: Vec<u8>,
+    marks: Scroll,
     pub(super) paths: FxHashMap<FragmentId, Path>,
     /// For each trace that hot paths were made from, those paths.
     pub(super) users: FxHashMap<FragmentId, Vec<FragmentId>>,
@@ -172,7 +172,7 @@ impl Contents {
             side: offset(side),
             profile: if body.is_profiled { offset(profile) } else { 0 },
             additions: if body.is_profiled { self.additions.add(leg) } else { NONE },
-            marks: self.marks.len() as u32,
+            marks: self.marks.push(lowered.marks()),
             incoming: NONE,
             next: if is_path {
                 NONE
@@ -187,7 +187,6 @@ impl Contents {
             delays: 0,
         });
         self.size += lowered.hot().len();
-        self.marks.extend_from_slice(lowered.marks());
         if body.has_steps() {
             self.keep_routines(chunk, start, lowered);
         }
@@ -279,11 +278,8 @@ impl Contents {
         });
         let id = chunk.fragments[after.checked_sub(1)?];
         let fragment = &self.fragments[id as usize];
-        let end = self
-            .fragments
-            .get(id as usize + 1)
-            .map_or(self.marks.len(), |next| next.marks as usize);
-        let marks = &self.marks[fragment.marks as usize..end];
+        let next = self.fragments.get(id as usize + 1).map(|next| next.marks);
+        let marks = self.marks.get(fragment.marks, next);
         let recovery = marks::recover(marks, fragment.target(), offset - fragment.start, is_fault)?;
         Some(Located { fragment: id, recovery })
     }

@@ -47,3 +47,31 @@ impl<T> IndexMut<usize> for Shelf<T> {
         &mut self.blocks[index / BLOCK][index % BLOCK]
     }
 }
+
+const SCROLL_BLOCK: usize = 1 << 16;
+
+/// The same for strings of bytes, each of which stays in one piece.
+#[derive(Default)]
+pub struct Scroll(Vec<Vec<u8>>);
+
+impl Scroll {
+    /// Returns the string's position.
+    pub fn push(&mut self, bytes: &[u8]) -> u32 {
+        if self.0.last().is_none_or(|last| last.len() + bytes.len() >= SCROLL_BLOCK) {
+            self.0.push(Vec::with_capacity(SCROLL_BLOCK));
+        }
+        let index = self.0.len() - 1;
+        let position = index * SCROLL_BLOCK + self.0[index].len();
+        self.0[index].extend_from_slice(bytes);
+        position as u32
+    }
+
+    /// The string at `position`, given that of the next if there is one.
+    pub fn get(&self, position: u32, next: Option<u32>) -> &[u8] {
+        let split =
+            |position: u32| (position as usize / SCROLL_BLOCK, position as usize % SCROLL_BLOCK);
+        let (index, start) = split(position);
+        let end = next.map(split).filter(|next| next.0 == index).map(|next| next.1);
+        &self.0[index][start..end.unwrap_or(self.0[index].len())]
+    }
+}
