@@ -22,6 +22,12 @@ impl<R, const CAPACITY: usize> Batch<R, CAPACITY> {
         index + 1 == CAPACITY
     }
 
+    /// The record that has `later` others after it.
+    #[inline(always)]
+    pub fn recent(&mut self, later: usize) -> Option<&mut R> {
+        self.records.get_mut(self.length.wrapping_sub(1 + later))
+    }
+
     pub fn take(&mut self) -> &[R] {
         &self.records[..std::mem::take(&mut self.length)]
     }

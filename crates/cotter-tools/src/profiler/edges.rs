@@ -100,6 +100,10 @@ impl Edges {
         }
     }
 
+    pub fn len(&self) -> usize {
+        self.count
+    }
+
     /// Adds an edge that is not in the table.
     pub fn insert(&mut self, key: Key, to: u32, callee: u32) {
         let size = self.table.len();

@@ -13,8 +13,8 @@ use crate::flow::{Arrival, Frame, Kind, Observer, Stack};
 
 /// How many levels are lent at a time.
 const LENT: usize = 12;
-/// With more slots or nodes, the tree is emptied into the process's profile, which bounds its size.
-const MOST_SLOTS: usize = 1 << 17;
+/// With more slots, nodes or edges, the tree is emptied into the process's profile, which bounds its size.
+const MOST: usize = 80_000;
 /// No return goes there.
 pub const NOWHERE: u64 = 1 << 63;
 
@@ -114,11 +114,7 @@ impl Slots {
 impl Follower {
     pub fn new(events: usize) -> Self {
         let (stack, trial, slots) = Default::default();
-        Self { stack, trial, tree: Tree::new(events), slots, limit: MOST_SLOTS }
-    }
-
-    pub fn is_full(&self) -> bool {
-        self.slots.all.len().max(self.tree.len()) > self.limit
+        Self { stack, trial, tree: Tree::new(events), slots, limit: MOST }
     }
 
     /// Adds to what a slot's context has spent.
@@ -138,6 +134,11 @@ impl<const N: usize> Following<'_, N> {
     /// Enters the thread's first function, which gets slot 0.
     pub fn start(&mut self, arrival: Arrival) {
         self.change_stack(|stack, entries| stack.start(arrival, entries));
+    }
+
+    pub fn is_full(&self) -> bool {
+        let Follower { slots, tree, limit, .. } = &*self.follower;
+        slots.all.len().max(tree.len()).max(self.shortcuts.edges.len()) > *limit
     }
 
     /// Whether a transfer out of `function` can have an edge.
@@ -229,6 +230,6 @@ impl<const N: usize> Following<'_, N> {
         tree.clear();
         self.change_stack(|stack, entries| stack.enter_again(true, entries));
         // A stack may need many by itself.
-        self.follower.limit = MOST_SLOTS.max(2 * self.follower.tree.len());
+        self.follower.limit = MOST.max(2 * self.follower.tree.len());
     }
 }

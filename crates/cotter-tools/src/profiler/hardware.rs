@@ -61,6 +61,12 @@ impl Shape {
         self.sets > 1
     }
 
+    /// Where a line's set starts among the ways of all sets.
+    #[inline(always)]
+    fn first_way(self, line: u64) -> usize {
+        ((line & (self.sets - 1)) * self.ways) as usize
+    }
+
     /// The first and the last line of an access.
     #[inline(always)]
     fn lines(self, address: u64, size: u64) -> (u64, u64) {
@@ -96,11 +102,23 @@ impl Cache {
         }
     }
 
+    /// Where a line's set starts, and where its hint is.
+    #[inline(always)]
+    fn locate(&self, line: u64) -> (usize, usize) {
+        (self.shape.first_way(line), line as usize & (self.hints.len() - 1))
+    }
+
+    /// Loads what accesses will need. These loads overlap, where those of the accesses would not.
+    pub fn prefetch(&self, addresses: impl Iterator<Item = u64>) {
+        let places = addresses.map(|address| self.locate(address >> self.shape.line_bits));
+        let tags = places.map(|(first, hint)| self.ways[first + usize::from(self.hints[hint])].0);
+        std::hint::black_box(tags.fold(0, |all, tag| all ^ tag));
+    }
+
     #[inline(always)]
     fn misses_line(&mut self, line: u64) -> bool {
-        let Shape { sets, ways, .. } = self.shape;
-        let set = &mut self.ways[((line & (sets - 1)) * ways) as usize..][..ways as usize];
-        let hint = line as usize & (self.hints.len() - 1);
+        let (first, hint) = self.locate(line);
+        let set = &mut self.ways[first..][..self.shape.ways as usize];
         let (mut way, tag) = (usize::from(self.hints[hint]), line + 1);
         if set[way].0 != tag {
             let rank =
@@ -198,7 +216,7 @@ impl FirstLevel {
     #[inline(always)]
     fn bring_home(&mut self, shape: &Shape, line: u64) -> bool {
         let (start, home) = (line << shape.line_bits, line as usize % SLOTS);
-        let first = ((line & (shape.sets - 1)) * shape.ways) as usize;
+        let first = shape.first_way(line);
         // Its own way, if it has one, passes for the oldest.
         let (entry, oldest) = first_least((first..first + shape.ways as usize).map(|way| {
             let entry = usize::from(self.entries[way % SLOTS]) % ENTRIES;

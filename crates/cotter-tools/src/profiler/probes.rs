@@ -214,7 +214,7 @@ impl<'a, const CACHE: usize> Prober<'a, CACHE> {
         self.end_run();
         let (port, probe) = (self.port, self.probe(kind, place, usize::MAX));
         operand.each_access(move |state, access| {
-            port.simulation.log(state, probe.kind().counted(), probe.place(), 0, 0);
+            port.simulation.count(state, probe.kind(), probe.place());
             state.core.time += STEP;
             port.play(
                 state,

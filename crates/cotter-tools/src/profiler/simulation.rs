@@ -50,7 +50,7 @@ impl Kind {
     pub const FETCH: Self = Self(0);
     const READ: Self = Self(READS as u8);
     const WRITE: Self = Self(WRITES as u8);
-    /// Accesses whose number is not known beforehand, which no clock counts.
+    /// Accesses whose number is not known beforehand, which no clock counts. The value is that.
     const COUNT_READ: Self = Self::READ.counted();
     const COUNT_WRITE: Self = Self::WRITE.counted();
     /// For these, the word is the branch's address and the value its outcome.
@@ -58,7 +58,7 @@ impl Kind {
     const INDIRECT: Self = Self(6);
 
     #[inline(always)]
-    pub const fn counted(self) -> Self {
+    const fn counted(self) -> Self {
         Self(self.0 + 2)
     }
 }
@@ -119,6 +119,21 @@ impl Simulation {
             cotter::stop_inlining();
             self.catch_up(state);
         }
+    }
+
+    /// Counts an access that no clock does. Those of one instruction mostly share an event.
+    #[inline(always)]
+    pub fn count(&self, state: &mut State, kind: Kind, place: u32) {
+        let key = (kind.counted(), place, state.shortcuts.current_slot());
+        for later in [0, 1] {
+            if let Some(event) = state.core.log.recent(later)
+                && (event.kind, event.place, event.slot) == key
+            {
+                event.value += 1;
+                return;
+            }
+        }
+        self.log(state, kind.counted(), place, 0, 1);
     }
 
     /// Returns the instruction's ticks.
@@ -222,7 +237,9 @@ impl Model<CLOCKS> for Simulation {
     fn catch_up(&self, state: &mut State) {
         let State { core: Core { log, predictor, .. }, by_place, by_slot, .. } = state;
         let (width, last_level) = (self.events().len(), &mut *lock(&self.last_level));
-        for &Event { word, value, place, slot, kind } in log.take() {
+        let events = log.take();
+        last_level.prefetch(events.iter().map(|event| event.word));
+        for &Event { word, value, place, slot, kind } in events {
             // An event that is counted in any case, and whether the next one is too.
             let (event, goes_wrong) = match kind {
                 Kind::COUNT_READ => (READS, false),
@@ -236,7 +253,7 @@ impl Model<CLOCKS> for Simulation {
                 if start >= rows.len() {
                     rows.resize(start + width, 0);
                 }
-                rows[start + event] += 1;
+                rows[start + event] += if event < CLOCKS { value } else { 1 };
                 rows[start + event + 1] += u64::from(goes_wrong);
             }
         }

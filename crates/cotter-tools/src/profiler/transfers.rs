@@ -208,7 +208,7 @@ impl<M: Model<N>, const N: usize> Profiler<M, N> {
             state.targets.clear();
             state.following(counting).forget_edges();
         }
-        if state.following(counting).follower.is_full() {
+        if state.following(counting).is_full() {
             self.hand_in(state, true);
         }
     }
