@@ -31,6 +31,8 @@ use crate::{
 #[allow(unused_variables)]
 pub trait Tool: Sized + Send + Sync + 'static {
     /// What the tool keeps for each thread, and reaches without a lock. Use `()` for nothing.
+    ///
+    /// Prefer it to `thread_local!`, whose values may pass from a thread that has ended to a new one.
     type State: Default + Send + 'static;
 
     /// Whether one report covers all the programs of a process. If so, an `exec` calls
