@@ -34,6 +34,10 @@ FUNCTION void odd(int left);
 FUNCTION void even(int left) { if (left) odd(left - 1); }
 FUNCTION void odd(int left) { even(left - 1); }
 FUNCTION void tail() { leaf(); }
+// Its callee takes an argument off the stack as it returns.
+extern "C" void pushes();
+asm(".type pushes, @function; pushes: push $0; call pops; push $0; call leaf; pop %rax; ret; .size pushes, . - pushes;"
+    ".type pops, @function; pops: ret $8; .size pops, . - pops");
 FUNCTION void through_plt() { getppid(); STAY(); }
 
 FUNCTION void jumper() { longjmp(landing, 1); }
@@ -103,6 +107,7 @@ int main() {
         ping(4);
         even(1000);
         tail();
+        pushes();
         through_plt();
         jumps();
         catches();

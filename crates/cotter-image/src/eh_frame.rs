@@ -63,7 +63,7 @@ impl<'a> UnwindTables<'a> {
             }
             // Static programs often have no table.
             None => {
-                let entries = self.image.frame_entries();
+                let entries = self.image.lazy.frame_entries.get_or_init(|| self.image.frame_entries());
                 entries[..entries.partition_point(|e| e.range.start <= address)].last()?.offset
             }
         };
@@ -94,8 +94,7 @@ impl<'a> UnwindTables<'a> {
 
 impl Image {
     /// All the entries, by address.
-    pub(crate) fn frame_entries(&self) -> &[Entry] {
-        let read = || UnwindTables::of(self).map(|tables| tables.entries()).unwrap_or_default();
-        self.lazy.frame_entries.get_or_init(read)
+    pub(crate) fn frame_entries(&self) -> Vec<Entry> {
+        UnwindTables::of(self).map(|tables| tables.entries()).unwrap_or_default()
     }
 }

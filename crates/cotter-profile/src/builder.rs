@@ -1,12 +1,12 @@
 //! Adding to a profile, in memory that grows with the result alone.
 
-use std::hash::Hash;
 use std::io;
 
-use rustc_hash::FxHashMap;
+use hashbrown::HashTable;
 
 use crate::contexts::Contexts;
-use crate::{Call, Function, Image, Line, Place, Profile, add_costs, invalid};
+use crate::numbering::position;
+use crate::{Call, Function, Image, Line, Numbering, Place, Profile, add_costs, invalid};
 
 /// How many calling contexts a profile keeps, unless the user says otherwise.
 pub const DEFAULT_MAX_CONTEXTS: usize = 100_000;
@@ -19,24 +19,12 @@ const SLACK: usize = 2;
 pub struct Builder {
     profile: Profile,
     max_contexts: usize,
-    images: FxHashMap<Image, u32>,
-    files: FxHashMap<String, u32>,
-    functions: FxHashMap<Function, u32>,
-    places: FxHashMap<Place, u32>,
-    calls: FxHashMap<(Option<Place>, u32), u32>,
+    images: HashTable<u32>,
+    files: HashTable<u32>,
+    functions: HashTable<u32>,
+    places: Numbering<Place>,
+    calls: Numbering<(Option<Place>, u32)>,
     contexts: Contexts,
-}
-
-fn position<K: Hash + Eq, Row>(
-    index: &mut FxHashMap<K, u32>,
-    rows: &mut Vec<Row>,
-    key: K,
-    new: impl FnOnce(&K) -> Row,
-) -> u32 {
-    *index.entry(key).or_insert_with_key(|key| {
-        rows.push(new(key));
-        rows.len() as u32 - 1
-    })
 }
 
 impl Builder {
@@ -54,31 +42,33 @@ impl Builder {
 
     /// The number of an image.
     pub fn image(&mut self, image: Image) -> u32 {
-        position(&mut self.images, &mut self.profile.images, image, Clone::clone)
+        position(&mut self.images, &mut self.profile.images, image)
     }
 
     /// The number of a source file.
     pub fn file(&mut self, path: String) -> u32 {
-        position(&mut self.files, &mut self.profile.files, path, Clone::clone)
+        position(&mut self.files, &mut self.profile.files, path)
     }
 
     /// The number of a function.
     pub fn function(&mut self, function: Function) -> u32 {
-        position(&mut self.functions, &mut self.profile.functions, function, Clone::clone)
+        position(&mut self.functions, &mut self.profile.functions, function)
     }
 
     /// Adds to what a place has spent.
     pub fn add_place(&mut self, place: Place, costs: &[u64]) {
         let Profile { places, events, .. } = &mut self.profile;
-        let row = position(&mut self.places, places, place, |_| (place, vec![0; events.len()]));
+        let row = self.places.number(place);
+        places.resize_with(self.places.len(), || (place, vec![0; events.len()]));
         add_costs(&mut places[row as usize].1, costs);
     }
 
     /// Adds to a [`Call`].
     pub fn add_calls(&mut self, from: Option<Place>, to: u32, count: u64, costs: &[u64]) {
         let Profile { calls, events, .. } = &mut self.profile;
-        let new = |_: &_| Call { from, to, count: 0, costs: vec![0; events.len()] };
-        let row = position(&mut self.calls, calls, (from, to), new);
+        let new = || Call { from, to, count: 0, costs: vec![0; events.len()] };
+        let row = self.calls.number((from, to));
+        calls.resize_with(self.calls.len(), new);
         let call = &mut calls[row as usize];
         call.count = call.count.saturating_add(count);
         add_costs(&mut call.costs, costs);

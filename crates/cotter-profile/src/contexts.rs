@@ -53,17 +53,23 @@ impl Contexts {
         }
         // Each context that stays may need another for its cold callees.
         let threshold = *sums.clone().select_nth_unstable_by(limit / 2, |a, b| b.cmp(a)).1;
-        let mut kept = Self::new(self.width - 1);
-        let mut moved: Vec<u32> = Vec::with_capacity(sums.len());
-        for ((parent, function, counts), sum) in self.rows().zip(sums) {
-            let parent = parent.map(|parent| moved[parent as usize]);
-            let cold_parent = parent.filter(|&it| kept.keys[it as usize].1 == NONE);
-            let new = cold_parent
-                .unwrap_or_else(|| kept.number(parent, function.filter(|_| sum > threshold)));
-            kept.add(new, counts[0], &counts[1..]);
+        let is_hot: Vec<_> = sums.into_iter().map(|sum| sum > threshold).collect();
+        let old_keys = self.keys.to_vec();
+        self.keys.clear();
+        // A context only moves to a lower number, whose own counts have left by then.
+        let (mut moved, mut counts) = (Vec::with_capacity(is_hot.len()), vec![0; self.width]);
+        for (old, ((parent, function), is_hot)) in old_keys.into_iter().zip(is_hot).enumerate() {
+            let parent = moved.get(parent as usize).copied().unwrap_or(NONE);
+            let new = match self.keys.get(parent as usize) {
+                Some((_, NONE)) => parent,
+                _ => self.keys.number((parent, if is_hot { function } else { NONE })),
+            };
+            counts.fill(0);
+            counts.swap_with_slice(&mut self.counts[old * self.width..][..self.width]);
+            self.add(new, counts[0], &counts[1..]);
             moved.push(new);
         }
-        *self = kept;
+        self.counts.truncate(self.len() * self.width);
     }
 
     pub fn to_vec(&self) -> Vec<Context> {

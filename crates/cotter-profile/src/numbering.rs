@@ -19,18 +19,22 @@ impl<T> Default for Numbering<T> {
     }
 }
 
+/// The position of a value among `values`, which `numbers` indexes. It is added if it is new.
+pub(crate) fn position<T: Eq + Hash>(numbers: &mut HashTable<u32>, values: &mut Vec<T>, value: T) -> u32 {
+    let is_it = |&number: &u32| values[number as usize] == value;
+    let hash = |&number: &u32| FxBuildHasher.hash_one(&values[number as usize]);
+    let entry = numbers.entry(FxBuildHasher.hash_one(&value), is_it, hash);
+    let add = || {
+        values.push(value);
+        values.len() as u32 - 1
+    };
+    *entry.or_insert_with(add).get()
+}
+
 impl<T: Eq + Hash> Numbering<T> {
     /// The number of a value, which is added if it is new.
     pub fn number(&mut self, value: T) -> u32 {
-        let Self { values, numbers } = self;
-        let is_it = |&number: &u32| values[number as usize] == value;
-        let hash = |&number: &u32| FxBuildHasher.hash_one(&values[number as usize]);
-        let entry = numbers.entry(FxBuildHasher.hash_one(&value), is_it, hash);
-        let add = || {
-            values.push(value);
-            values.len() as u32 - 1
-        };
-        *entry.or_insert_with(add).get()
+        position(&mut self.numbers, &mut self.values, value)
     }
 
     /// Forgets all values.

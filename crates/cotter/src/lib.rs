@@ -16,6 +16,8 @@
 //! | Control the run | [`stop_threads`], [`remove_instrumentation`], [`read_memory`], [`exit`] |
 //! | Keep out of the program's way | [`Layout`], [`limit_heap`], [`provide_memory`] |
 //! | Call C functions from traces | [`raw`] |
+//! | Keep routines small | [`stop_inlining`], [`Tool::SEES_HOT_TRACES`] |
+//! | Write a file for each process | [`OutputName`], [`keep_across_exec`] |
 //! | Test a tool | [`testing`] |
 
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu")))]

@@ -25,6 +25,7 @@ fn each_kind_of_transfer_is_followed() {
             ("first_task", 5),
             ("handler", 9),
             ("jumps", 3),
+            ("pushes", 3),
             ("second_task", 10),
             ("signals", 3),
             ("switches", 5),
@@ -71,7 +72,7 @@ fn contexts_survive_jumps_exceptions_signals_and_other_stacks() {
         assert!(stacks.contains(&stack), "{stack} is not among {stacks:?}");
     }
     assert!(stacks.iter().any(|it| it.starts_with("signals;crashes;") && it.ends_with(";handler")));
-    assert_eq!(stacks.len(), 12, "{stacks:?}");
+    assert_eq!(stacks.len(), 13, "{stacks:?}");
 }
 
 #[test]

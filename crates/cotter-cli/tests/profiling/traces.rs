@@ -48,7 +48,7 @@ fn chrome_traces_nest_in_each_thread_and_process() {
         }
         assert!(threads.values().all(|it| it.1.is_empty()));
     }
-    assert_eq!(leaves, 79);
+    assert_eq!(leaves, 82);
 }
 
 #[test]

@@ -14,7 +14,7 @@ use crate::flow::{Arrival, Frame, Kind, Observer, Stack};
 /// How many levels are lent at a time.
 const LENT: usize = 12;
 /// With more slots, nodes or edges, the tree is emptied into the process's profile, which bounds its size.
-const MOST: usize = 80_000;
+const MOST: usize = 40_000;
 /// No return goes there.
 pub const NOWHERE: u64 = 1 << 63;
 

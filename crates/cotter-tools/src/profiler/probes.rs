@@ -15,16 +15,18 @@ use crate::process::lock;
 pub const INSTRUCTIONS: usize = 0;
 pub const DATA: usize = 1;
 const USUAL_LINE_BITS: u64 = 6;
-/// A run that is no longer than this is taken to lie in one line.
+/// An access or a run that is no longer than this seldom crosses into a second line.
 const NARROW: u64 = 16;
-/// How many lines a condition expects: it fails if an access that is perhaps in one is not.
+/// The forms of condition. This one fails if the bytes turn out to cross into a second line.
 const PERHAPS_ONE: usize = 0;
+/// They are known to lie in one line.
 const ONE: usize = 1;
+/// The lines of the first byte and of the last are both tested.
 const TWO: usize = 2;
 /// The time of an access, which may use two lines.
 const STEP: u64 = 2;
 
-/// What is known of an access when its code is translated, in one word.
+/// What is known of an access when its code is translated, in one word, as a routine's argument.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Probe(u64);
 

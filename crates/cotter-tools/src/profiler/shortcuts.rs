@@ -123,13 +123,19 @@ impl<const N: usize> Shortcuts<N> {
         Some(())
     }
 
-    /// Makes a return, if it is to where the innermost level was called from.
+    /// Makes a return, if it is to where the innermost level was called from. Unless it `SEARCHES`,
+    /// it must not take arguments off the stack too, as the code of JIT compilers often does.
     #[inline(always)]
-    pub fn try_return(&mut self, meter: &Meter<N>, sp: u64, target: u64) -> Option<()> {
+    pub fn try_return<const SEARCHES: bool>(
+        &mut self,
+        meter: &Meter<N>,
+        sp: u64,
+        target: u64,
+    ) -> Option<()> {
         let below = Some(self.top.wrapping_sub(1)).filter(|&below| below < DEPTH - 1)?;
-        if self.return_addresses[below + 1] != target
-            || self.pointers[below + 1] != sp.wrapping_sub(8)
-        {
+        let fits = self.pointers[below + 1] == sp.wrapping_sub(8)
+            || (SEARCHES && self.pointers[below + 1] < sp && sp <= self.pointers[below]);
+        if !fits || self.return_addresses[below + 1] != target {
             return None;
         }
         self.charge(meter, take_register)?;

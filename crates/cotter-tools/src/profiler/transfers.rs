@@ -136,7 +136,7 @@ impl<M: Model<N>, const N: usize> Profiler<M, N> {
         (site, sp, target, return_address): Words,
     ) -> Option<()> {
         let kind = match ROUTE {
-            RETURN => return shortcuts.try_return(meter, sp, target),
+            RETURN => return shortcuts.try_return::<SEARCHES>(meter, sp, target),
             _ if !IS_DIRECT && shortcuts.epoch != self.epoch.load(Relaxed) => return None,
             CALL => Kind::Call,
             HOP => Kind::Jump,

@@ -76,7 +76,7 @@ impl Chunk {
 
     /// How much of each part is in use, with room for the proportions to change.
     fn shares(&self) -> [u64; 3] {
-        let (free, room) = ([&self.hot, &self.side, &self.profiles], self.size() as u64 / 32);
+        let (free, room) = ([&self.hot, &self.side, &self.profiles], self.size() as u64 / 64);
         std::array::from_fn(|part| match free[part].start - self.starts[part] {
             0 if part == 2 && self.tier == Tier::Second => 0,
             used => used + room,

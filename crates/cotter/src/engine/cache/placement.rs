@@ -102,7 +102,7 @@ impl Placer {
         // A huge page is resident as a whole, so room that a part leaves unused is wasted.
         let model = chunks.iter().rfind(|it| it.tier == tier && it.open_for.is_none());
         let chunk =
-            Chunk::new(memory, tier, model.filter(|_| size == HUGE_PAGE && needed < size / 32));
+            Chunk::new(memory, tier, model.filter(|_| size == HUGE_PAGE && needed < size / 64));
         chunks.push(chunk);
         true
     }
