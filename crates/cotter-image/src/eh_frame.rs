@@ -63,7 +63,8 @@ impl<'a> UnwindTables<'a> {
             }
             // Static programs often have no table.
             None => {
-                let entries = self.image.lazy.frame_entries.get_or_init(|| self.image.frame_entries());
+                let entries =
+                    self.image.lazy.frame_entries.get_or_init(|| self.image.frame_entries());
                 entries[..entries.partition_point(|e| e.range.start <= address)].last()?.offset
             }
         };

@@ -20,7 +20,11 @@ impl<T> Default for Numbering<T> {
 }
 
 /// The position of a value among `values`, which `numbers` indexes. It is added if it is new.
-pub(crate) fn position<T: Eq + Hash>(numbers: &mut HashTable<u32>, values: &mut Vec<T>, value: T) -> u32 {
+pub(crate) fn position<T: Eq + Hash>(
+    numbers: &mut HashTable<u32>,
+    values: &mut Vec<T>,
+    value: T,
+) -> u32 {
     let is_it = |&number: &u32| values[number as usize] == value;
     let hash = |&number: &u32| FxBuildHasher.hash_one(&values[number as usize]);
     let entry = numbers.entry(FxBuildHasher.hash_one(&value), is_it, hash);
