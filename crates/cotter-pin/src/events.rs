@@ -42,7 +42,7 @@ fn code_of(exit: Exit) -> u64 {
     match exit {
         Exit::Status(status) => status.into(),
         Exit::Signal(signal) => 128 + signal as u64,
-        Exit::Exec => 0,
+        Exit::Exec | Exit::Detach => 0,
     }
 }
 

@@ -1,12 +1,14 @@
 //! What Cotter's end-to-end tests and its benchmark command share: building small programs,
 //! running commands under a time limit, and counting instructions without Cotter.
 
+mod background;
 mod cache;
 mod guest;
 mod process;
 mod source;
 mod stepper;
 
+pub use background::Background;
 pub use cache::cached_folder;
 pub use guest::judge_guest;
 pub use process::{Finished, TIME_LIMIT, run, run_within, write_executable};

@@ -132,7 +132,7 @@ pub(crate) fn exits_within(process: &OwnedFd, limit: Duration) -> io::Result<boo
     Ok(rustix::io::retry_on_intr(wait)? > 0)
 }
 
-fn contents(mut file: File) -> io::Result<Vec<u8>> {
+pub(crate) fn contents(mut file: File) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     file.rewind()?;
     file.read_to_end(&mut bytes)?;

@@ -40,7 +40,10 @@ pub fn cannot_write(path: &Path, error: io::Error) -> io::Error {
 
 impl Destination {
     pub fn new(template: PathBuf, options: &Options) -> Self {
-        Self { template, follows: !options.no_follow, plan: OnceLock::new() }
+        let destination = Self { template, follows: !options.no_follow, plan: OnceLock::new() };
+        // Once a running process has been taken over, a refusal would end it.
+        options.pid.inspect(|_| _ = destination.plan());
+        destination
     }
 
     /// The first call must come before the program starts, and refuses a file that is no good.

@@ -77,3 +77,10 @@ pub fn displaced(address: u64, code: &[u8], length: usize) -> Option<Vec<u8>> {
     asm.bytes(&end.to_le_bytes());
     Some(asm.code().to_vec())
 }
+
+/// The offset of some bytes in `code` that are a `syscall` instruction, if jumped to.
+pub fn find_system_call(code: &[u8]) -> Option<usize> {
+    let mut asm = Assembler::default();
+    asm.syscall();
+    code.windows(asm.code().len()).position(|bytes| bytes == asm.code())
+}

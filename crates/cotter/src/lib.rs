@@ -13,7 +13,7 @@
 //! | Insert code | [`Site`], [`arg`], [`Counter`], [`Buffer`], [`ToolRegister`] |
 //! | Change the program | [`Thread`], [`Registers`], [`Instruction::delete`], [`Listing::replace`] |
 //! | Follow events | [`Tool`] |
-//! | Control the run | [`stop_threads`], [`remove_instrumentation`], [`read_memory`], [`exit`] |
+//! | Control the run | [`stop_threads`], [`remove_instrumentation`], [`read_memory`], [`detach`], [`exit`] |
 //! | Keep out of the program's way | [`Layout`], [`limit_heap`], [`provide_memory`] |
 //! | Call C functions from traces | [`raw`] |
 //! | Keep routines small | [`stop_inlining`], [`Tool::SEES_HOT_TRACES`] |
@@ -36,10 +36,11 @@ pub use api::arg;
 pub use api::buffer::Buffer;
 pub use api::code::{Access, Block, Instruction, Operand, Trace};
 pub use api::control::{
-    AlreadyStopping, BadAddress, HeldThreads, blocking, cache_memory, exit, fail, hold_threads,
-    intercept_signal, is_interrupted, keep_across_exec, provide_memory, read_memory, read_string,
-    read_value, remove_instrumentation, remove_instrumentation_in, stop_inlining, stop_threads,
-    take_kept_file, thread_id, write_memory,
+    AlreadyStopping, BadAddress, CannotAttach, HeldThreads, attach, blocking, cache_memory, detach,
+    exit, fail, hold_threads, intercept_signal, is_detached, is_interrupted, keep_across_exec,
+    provide_memory, read_memory, read_string, read_value, remove_instrumentation,
+    remove_instrumentation_in, stop_inlining, stop_threads, take_kept_file, thread_id,
+    write_memory,
 };
 pub use api::counter::Counter;
 pub use api::events::{ContextChange, Delivery, Exec, Fork, Signal, SystemCall};

@@ -1,5 +1,6 @@
 //! The conventions that all of the `cotter` command's tools share.
 
+mod attaching;
 mod errors;
 mod following;
 mod launching;

@@ -182,7 +182,11 @@ impl<M: Model<N>, const N: usize> Profiler<M, N> {
         lock(&flow.symbols).wants_lines = true;
         let destination = Destination::new(options.output.clone(), run);
         let (tables, epoch, results, earlier) = Default::default();
-        Self { options, destination, flow, model, tables, epoch, results, earlier }
+        let made = Self { options, destination, flow, model, tables, epoch, results, earlier };
+        if let Err(error) = View::new(made.new_profile().profile(), Some(&made.options.event)) {
+            cotter::fail(error);
+        }
+        made
     }
 
     fn new_profile(&self) -> Builder {
@@ -251,9 +255,6 @@ impl<M: Model<N>, const N: usize> Tool for Profiler<M, N> {
     const SEES_HOT_TRACES: bool = true;
 
     fn program_start(&self) {
-        if let Err(error) = View::new(self.new_profile().profile(), Some(&self.options.event)) {
-            cotter::fail(error);
-        }
         self.destination.plan();
     }
 

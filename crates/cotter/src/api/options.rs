@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 
@@ -45,8 +46,16 @@ pub struct Options {
     #[arg(long, value_name = "NAME=VALUE", value_parser = OsStringValueParser::new().try_map(check_variable))]
     pub env: Vec<OsString>,
 
+    /// Observe the running process PID, until Ctrl-C or its end, and then let it go on natively
+    #[arg(long, value_name = "PID", conflicts_with_all = ["command", "env"], value_parser = clap::value_parser!(u32).range(1..))]
+    pub pid: Option<u32>,
+
+    /// With --pid, let the process go after this time, such as 0.5s or 2m
+    #[arg(long, value_name = "TIME", requires = "pid", conflicts_with = "command", value_parser = humantime::parse_duration)]
+    pub duration: Option<Duration>,
+
     /// The program, which is looked for on PATH, and its arguments
-    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    #[arg(value_name = "PROGRAM", required_unless_present = "pid", trailing_var_arg = true)]
     pub(crate) command: Vec<OsString>,
 }
 
@@ -79,7 +88,18 @@ impl Options {
     pub fn new(command: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
         let command: Vec<_> = command.into_iter().map(Into::into).collect();
         assert!(!command.is_empty(), "there is no program to run");
+        Self::with_command(command)
+    }
+
+    /// The defaults for observing the running process `pid`.
+    pub fn for_process(pid: u32) -> Self {
+        Self { pid: Some(pid), ..Self::with_command(Vec::new()) }
+    }
+
+    fn with_command(command: Vec<OsString>) -> Self {
         Self {
+            pid: None,
+            duration: None,
             no_follow: false,
             cache_size: Self::DEFAULT_CACHE_SIZE,
             hot_threshold: DEFAULT_HOT_THRESHOLD,
@@ -92,7 +112,7 @@ impl Options {
         }
     }
 
-    /// The program and its arguments.
+    /// The program and its arguments. There are none with [`Self::pid`].
     pub fn command(&self) -> &[OsString] {
         &self.command
     }

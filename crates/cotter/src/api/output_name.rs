@@ -73,7 +73,11 @@ impl OutputName {
 
     /// The calling process's file. If the name has no `%p`, a descendant's ends in `.PID`.
     pub fn path(&self) -> PathBuf {
-        let pid = sys::pid().to_string();
+        self.path_of(sys::pid())
+    }
+
+    pub(crate) fn path_of(&self, pid: u64) -> PathBuf {
+        let pid = pid.to_string();
         let mut path = self.pieces.join(pid.as_bytes());
         if self.pieces.len() == 1 && !is_first_process() {
             path.extend(format!(".{pid}").bytes());

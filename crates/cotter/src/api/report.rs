@@ -32,6 +32,8 @@ pub enum Exit {
     Signal(i32),
     /// It goes on with another program.
     Exec,
+    /// It goes on natively. See [`detach`](crate::detach).
+    Detach,
 }
 
 /// The report of one process. What is written to it goes out in one piece, to where the user asked.

@@ -27,7 +27,7 @@ use crate::{
 /// left, [`image_unloaded`](Self::image_unloaded) for each image, and [`finish`](Self::finish).
 ///
 /// A forked child has a copy of the tool. An `exec` ends the run, and the tool's binary then starts
-/// again from its `main`, in the same process.
+/// again from its `main`, in the same process. A [detach](crate::detach) ends the run too.
 #[allow(unused_variables)]
 pub trait Tool: Sized + Send + Sync + 'static {
     /// What the tool keeps for each thread, and reaches without a lock. Use `()` for nothing.
@@ -182,14 +182,21 @@ pub fn main_with<Own: Args, T: Tool>(make: impl FnOnce(Own) -> T) -> ExitCode {
 /// Turns this process into the program that `options` names, running under `tool`.
 ///
 /// It returns only if the program cannot start, and has then said why. Call it from the main thread.
+///
+/// With [`Options::pid`], the tool's binary starts once more from its `main`, within that process.
+/// Here the function then returns when that run is over.
 pub fn run(tool: impl Tool, options: &Options, report: &ReportOptions) -> ExitCode {
-    let Err(failure) = launch(Box::leak(Box::new(tool)), options, report);
+    let Err(failure) = launch(Box::leak(Box::new(tool)), options, report) else {
+        return ExitCode::SUCCESS;
+    };
     notice!("{}", failure.message);
     failure.status.into()
 }
 
 /// As [`run`], but it returns the reason why the program cannot start instead of printing it.
 pub fn try_run(tool: impl Tool, options: &Options, report: &ReportOptions) -> String {
-    let Err(failure) = launch(Box::leak(Box::new(tool)), options, report);
-    failure.message
+    match launch(Box::leak(Box::new(tool)), options, report) {
+        Ok(()) => std::process::exit(0),
+        Err(failure) => failure.message,
+    }
 }

@@ -11,6 +11,13 @@ use super::{Process, Seat, Thread};
 /// Closed while a thread forks, so that the child inherits no lock that is held.
 static FORK: Barrier = Barrier::new();
 
+/// Keeps forks off during `work`, in which a thread that has no seat may take the engine's locks.
+pub fn without_forks<T>(work: impl FnOnce() -> T) -> T {
+    static TURN: std::sync::Mutex<()> = std::sync::Mutex::new(());
+    let _turn = super::lock(&TURN);
+    work()
+}
+
 #[derive(Clone, Copy)]
 pub(super) enum Doing {
     /// In a system call of the guest's, stopped, or not alive. Its counts are exact.
@@ -185,7 +192,7 @@ impl Thread {
                 std::thread::yield_now();
             }
         }
-        let result = fork();
+        let result = without_forks(fork);
         FORK.open();
         result
     }

@@ -5,8 +5,8 @@ use std::io::Write;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Acquire;
 
-use super::{Seat, Thread, as_tool, engine, lock};
-use crate::linux::{output, sys};
+use super::{Process, Seat, Thread, as_tool, engine, lock};
+use crate::linux::{images, output, sys};
 use crate::{Exit, Report};
 
 /// How many thread numbers have been given out, and those of them that are free again.
@@ -61,19 +61,13 @@ impl Thread {
     ///
     /// # Safety
     /// The others must be stopped, and stay so while these are in use.
-    pub unsafe fn all_of(process: &std::sync::Arc<super::Process>) -> Vec<&'static mut Self> {
+    pub unsafe fn all_of(process: &std::sync::Arc<Process>) -> Vec<&'static mut Self> {
         let seats = Seat::all_of(process).into_iter().filter(|seat| !seat.vacant.load(Acquire));
         // SAFETY: the caller says that they are stopped.
         let mut threads: Vec<_> = seats.filter_map(|seat| unsafe { seat.occupant() }).collect();
         threads.retain(|thread| thread.local.slots.tool_state.get() != 0);
         threads.sort_by_key(|thread| thread.local.slots.thread_id.get());
         threads
-    }
-
-    /// Whether the tool takes this for a process. The child of a `vfork` shares the tool's memory,
-    /// so to a tool that knows nothing of that it is one more thread.
-    pub fn is_process_for_tool(&self) -> bool {
-        !self.process.is_lodger || engine().tool.spans_exec()
     }
 
     /// Stops the other threads, and ends them all for the tool. Signals must be blocked.
@@ -87,23 +81,7 @@ impl Thread {
             .into_iter()
             .for_each(|thread| thread.end_for_tool(exit));
         if !self.process.is_lodger {
-            self.unload_images(&(0..u64::MAX));
-            super::stats::print(&self.process.program);
-        }
-    }
-
-    /// Lets the tool write its report, once the program has ended.
-    pub fn report(&self, exit: Exit) {
-        let (engine, process) = (engine(), &self.process);
-        if (process.is_first || engine.settings.follow) && self.is_process_for_tool() {
-            let _room = lock(&process.limits).lift();
-            let mut report = Report::new(engine.settings.format, exit, process.program.clone());
-            let finished = as_tool(|| engine.tool.finish(&mut report));
-            flush_tool_output();
-            output::write(process, &engine.settings.output, report.bytes());
-            if let Err(error) = finished {
-                crate::message::notice!("the tool could not finish: {error}");
-            }
+            self.process.close_program(exit);
         }
     }
 
@@ -112,7 +90,11 @@ impl Thread {
         // The tool may still read guest memory that is not there.
         sys::set_signal_mask(crate::linux::signal::SignalSet::ASYNCHRONOUS);
         self.end_program(exit);
-        self.report(exit);
+        // A core dump must go to the program's own folder.
+        if matches!(exit, Exit::Status(_)) {
+            self.process.enter_callers_folder();
+        }
+        self.process.report(exit);
         sys::block_all_signals();
         if self.os.frees_own_seat {
             self.seat.release();
@@ -129,6 +111,39 @@ impl Thread {
             if let Some(thread) = unsafe { seat.occupant() } {
                 thread.take_number();
                 thread.make_state();
+            }
+        }
+    }
+}
+
+impl Process {
+    /// Whether the tool takes this for a process. The child of a `vfork` shares the tool's memory,
+    /// so to a tool that knows nothing of that it is one more thread.
+    fn is_process_for_tool(&self) -> bool {
+        !self.is_lodger || engine().tool.spans_exec()
+    }
+
+    /// Ends the images for the tool, once the threads have ended.
+    pub fn close_program(&self, exit: Exit) {
+        let unloaded = images::unload(&(0..u64::MAX));
+        if exit != Exit::Detach {
+            // The kernel frees them sooner.
+            std::mem::forget(unloaded);
+        }
+        super::stats::print(&self.program);
+    }
+
+    /// Lets the tool write its report, once the program has ended.
+    pub fn report(&self, exit: Exit) {
+        let (engine, process) = (engine(), self);
+        if (process.is_first || engine.settings.follow) && self.is_process_for_tool() {
+            let _room = lock(&process.limits).lift();
+            let mut report = Report::new(engine.settings.format, exit, process.program.clone());
+            let finished = as_tool(|| engine.tool.finish(&mut report));
+            flush_tool_output();
+            output::write(process, &engine.settings.output, report.bytes());
+            if let Err(error) = finished {
+                crate::message::notice!("the tool could not finish: {error}");
             }
         }
     }

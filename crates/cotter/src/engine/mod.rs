@@ -22,6 +22,7 @@ mod translate;
 
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
+pub use gate::without_forks;
 pub use hooks::{Hooks, as_tool};
 pub use lifecycle::flush_tool_output;
 pub use process::Process;

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use super::gate::Barrier;
 use super::lock;
 use super::seat::Vacancies;
+use crate::linux::attach::Departure;
 use crate::linux::descriptors::Descriptors;
 use crate::linux::limits::Limits;
 use crate::linux::signal::Actions;
@@ -28,6 +29,7 @@ pub struct Process {
     pub carried_counts: Vec<u64>,
     pub live_threads: AtomicUsize,
     pub vacancies: Mutex<Vacancies>,
+    pub departure: Departure,
     pub(super) stop: Barrier,
     /// Closed from when a thread stops the others for an exit or `exec`.
     pub(super) ending: Barrier,
@@ -51,6 +53,7 @@ impl Process {
             carried_counts: Vec::new(),
             live_threads: AtomicUsize::new(1),
             vacancies: Mutex::default(),
+            departure: Departure::default(),
             stop: Barrier::new(),
             ending: Barrier::new(),
         }

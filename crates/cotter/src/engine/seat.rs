@@ -92,6 +92,14 @@ impl Seat {
         lock(&SEATS).clone()
     }
 
+    /// Whether no thread is in the host any more, or is on its last instructions there.
+    pub fn have_all_left() -> bool {
+        let has_left = |seat: &&Self| {
+            seat.vacant.load(Acquire) && !crate::linux::sys::thread_exists(seat.tid.load(Relaxed))
+        };
+        crate::linux::sys::await_briefly(|| Self::all().iter().all(has_left))
+    }
+
     pub fn all_of(process: &Arc<Process>) -> Vec<&'static Self> {
         let belongs = |seat: &&Self| {
             lock(&seat.process).as_ref().is_some_and(|own| Arc::ptr_eq(own, process))

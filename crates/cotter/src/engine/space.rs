@@ -24,6 +24,8 @@ pub struct Space {
     pub regions: Regions,
     /// The emulated `brk` heap, up to the current break.
     pub heap: Range<u64>,
+    /// Whether the break is the guest's own after all, since the guest has run natively.
+    pub has_real_heap: bool,
     /// The files that the guest opened for writing, by descriptor. It may have closed them since.
     pub written_files: FxHashMap<i32, FileId>,
     /// Every file that the guest has mapped, now or before.
@@ -50,6 +52,7 @@ impl Space {
         Self {
             regions: Regions::default(),
             heap: 0..0,
+            has_real_heap: false,
             written_files: FxHashMap::default(),
             mapped_files: FxHashSet::default(),
             all_is_volatile: false,
@@ -88,6 +91,11 @@ impl Space {
                 self.changed_code.push(range);
             }
         }
+    }
+
+    /// Frees the cache, once no thread holds it.
+    pub fn release_cache(&mut self) {
+        self.cache.flush();
     }
 
     pub fn make_all_code_volatile(&mut self) {

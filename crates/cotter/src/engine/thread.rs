@@ -123,6 +123,9 @@ impl Thread {
         self.nesting += 1;
         self.run_until(|thread| thread.context.rip == return_to_tool());
         self.nesting -= 1;
+        if self.must_depart() {
+            self.local.attention.store(true, std::sync::atomic::Ordering::Relaxed);
+        }
         kept.into_iter().for_each(|(slot, value)| slot.set(value));
         self.local.in_tool.set(outer.3);
         (self.version, self.is_diverted) = (outer.1, outer.2);

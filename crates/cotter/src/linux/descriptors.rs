@@ -13,10 +13,10 @@ use rustix::process::{Resource, getrlimit};
 const FIRST_HOME: RawFd = 1024;
 /// How close the guest's descriptors may come.
 const MARGIN: RawFd = 16;
-const ROLES: usize = 6;
+const ROLES: usize = 8;
 const NONE: RawFd = -1;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
 pub enum Role {
     /// The stderr that the first process was started with.
     Stderr,
@@ -30,6 +30,10 @@ pub enum Role {
     Report,
     /// A file of the tool's, on its way over an `exec`.
     Kept,
+    /// The working folder of the command that has attached.
+    Folder,
+    /// The socket to that command.
+    Visitor,
 }
 
 /// They stay open across `exec`, for the next host.
@@ -133,6 +137,10 @@ impl Descriptors {
         }
     }
 
+    pub fn close_all(&self) {
+        self.0.iter().for_each(|slot| close(slot.swap(NONE, Relaxed)));
+    }
+
     pub fn write_all(&self, role: Role, bytes: &[u8]) -> std::io::Result<()> {
         let Some(fd) = self.number(role) else { return Ok(()) };
         // SAFETY: the file is never dropped, so the descriptor stays this table's.
@@ -140,7 +148,7 @@ impl Descriptors {
     }
 }
 
-fn close(fd: RawFd) {
+pub fn close(fd: RawFd) {
     if fd != NONE {
         // SAFETY: the table owned it, and has let go.
         drop(unsafe { own(fd) });

@@ -79,6 +79,13 @@ pub fn find_in_images<T, F: FnMut(HostImage) -> Option<T>>(visit: F) -> Option<T
     data.1
 }
 
+pub fn is_in_image(range: &Range<u64>) -> bool {
+    let has_it = |image: &HostImage| {
+        image.segments(libc::PT_LOAD).any(|it| crate::engine::overlap(&it.0, range))
+    };
+    find_in_images(|image| has_it(&image).then_some(())).is_some()
+}
+
 /// The file that `address` was loaded from, and its bias.
 pub fn file_at(address: u64) -> Option<(PathBuf, u64)> {
     find_in_images(|image| {

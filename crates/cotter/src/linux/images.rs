@@ -1,5 +1,6 @@
 //! The guest's images: noticing that one is mapped or unmapped, and telling the tool.
 
+use std::mem::offset_of;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::Mutex;
@@ -35,15 +36,17 @@ pub fn note_program(fd: BorrowedFd, bias: u64, role: ImageRole) {
 
 pub fn note_vdso(range: Range<u64>) {
     // Its section headers lie beyond what is loaded, but within the mapping.
-    let pages = (range.start..range.end + PAGE)
-        .step_by(PAGE as usize)
-        .map_while(|page| memory::read::<[u8; PAGE as usize]>(page).ok());
-    let file = ImageFile::parse("[vdso]", pages.collect::<Vec<_>>().concat());
+    let table = memory::read::<u64>(range.start + offset_of!(libc::Elf64_Ehdr, e_shoff) as u64);
+    let count = memory::read::<u16>(range.start + offset_of!(libc::Elf64_Ehdr, e_shnum) as u64);
+    let (Ok(table), Ok(count)) = (table, count) else { return };
+    let mut bytes = vec![0; table as usize + usize::from(count) * size_of::<libc::Elf64_Shdr>()];
+    let _ = memory::read_bytes(range.start, &mut bytes);
+    let file = ImageFile::parse("[vdso]", bytes);
     file.into_iter().for_each(|file| add(file.with_bias(range.start), ImageRole::Vdso));
 }
 
 /// The guest has mapped executable pages of a file, from `offset` on, at `address`.
-pub fn note_mapping(fd: BorrowedFd, address: u64, offset: u64) {
+pub fn note_mapping(fd: BorrowedFd, address: u64, offset: u64, role: ImageRole) {
     // A library may lie in a gap between another image's segments.
     let has_page = |image: &Image| {
         image.segments().iter().any(|it| overlap(&it.range, &(address..address + PAGE)))
@@ -53,7 +56,7 @@ pub fn note_mapping(fd: BorrowedFd, address: u64, offset: u64) {
     let segment =
         file.segments().iter().find(|it| it.is_executable && it.offset / PAGE == offset / PAGE);
     if let Some(start) = segment.map(|segment| segment.range.start / PAGE * PAGE) {
-        add(file.with_bias(address.wrapping_sub(start)), ImageRole::Library);
+        add(file.with_bias(address.wrapping_sub(start)), role);
     }
 }
 
@@ -73,26 +76,23 @@ impl Thread {
             as_tool(|| engine().tool.image_loaded(&image));
         }
     }
+}
 
-    /// The guest is about to unmap `range`. The images whose code goes with it are still there.
-    pub fn unload_images(&mut self, range: &Range<u64>) {
-        let goes = |image: &Image| {
-            let mut code = image.segments().iter().filter(|segment| segment.is_executable);
-            overlap(&image.range(), range)
-                && code.all(|it| range.start <= it.range.start && it.range.end <= range.end)
-        };
-        if HAS_PENDING.load(Acquire) {
-            lock(&PENDING).retain(|image| !goes(image));
-        }
-        let going: Vec<_> = lock(&LOADED).iter().filter(|image| goes(image)).cloned().collect();
-        for image in going {
-            as_tool(|| engine().tool.image_unloaded(&image));
-            lock(&LOADED).retain(|other| other.id() != image.id());
-            standing::remove(image.range());
-            // If the program is ending, the kernel frees it all sooner.
-            if range.end == u64::MAX {
-                std::mem::forget(image);
-            }
-        }
+/// The guest is about to unmap `range`. The images whose code goes with it are still there.
+pub fn unload(range: &Range<u64>) -> Vec<Image> {
+    let goes = |image: &Image| {
+        let mut code = image.segments().iter().filter(|segment| segment.is_executable);
+        overlap(&image.range(), range)
+            && code.all(|it| range.start <= it.range.start && it.range.end <= range.end)
+    };
+    if HAS_PENDING.load(Acquire) {
+        lock(&PENDING).retain(|image| !goes(image));
     }
+    let going: Vec<_> = lock(&LOADED).iter().filter(|image| goes(image)).cloned().collect();
+    for image in &going {
+        as_tool(|| engine().tool.image_unloaded(image));
+        lock(&LOADED).retain(|other| other.id() != image.id());
+        standing::remove(image.range());
+    }
+    going
 }

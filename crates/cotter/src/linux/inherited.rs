@@ -32,6 +32,17 @@ extern "C" fn capture(count: c_int, arguments: *const *const c_char) {
     // The tool's `main` may open files and start threads before it starts the engine.
     crate::x86::Local::install_spare();
     super::libc_gate::install();
+    if super::attach::is_visit() {
+        super::libc_gate::divert_mappings();
+    }
+}
+
+/// Whether the entry steers the dynamic loader, and is meant for the guest's. The tool's binary may
+/// need the library path that it was started with.
+pub fn steers_loader(entry: &CString) -> bool {
+    let entry = entry.as_bytes();
+    (entry.starts_with(b"LD_") && !entry.starts_with(b"LD_LIBRARY_PATH="))
+        || entry.starts_with(b"GLIBC_TUNABLES=")
 }
 
 pub fn get() -> &'static Inherited {
@@ -51,6 +62,11 @@ impl Inherited {
         self.environment_pointers().map_while(entry).map(CStr::to_owned).collect()
     }
 
+    /// The environment for another host.
+    pub fn host_environment(&self) -> Vec<CString> {
+        self.environment().into_iter().filter(|entry| !steers_loader(entry)).collect()
+    }
+
     /// The auxiliary vector, without its terminator.
     pub fn auxiliary_vector(&self) -> Vec<[u64; 2]> {
         // SAFETY: it follows the environment, and the null pointers that `unsetenv` may have left.
@@ -65,6 +81,10 @@ impl Inherited {
 
     pub fn restore(&self) {
         sys::swap_action(libc::SIGPIPE, Some(&self.pipe_action));
+        self.close_stand_ins();
+    }
+
+    pub fn close_stand_ins(&self) {
         for fd in (0..3).filter(|&fd| self.closed[fd as usize]) {
             // SAFETY: the runtime opened it and keeps no handle.
             drop(unsafe { descriptors::own(fd) });

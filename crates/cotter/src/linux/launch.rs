@@ -15,7 +15,7 @@ use super::handoff::{Handoff, Settings};
 use super::limits::Limits;
 use super::loader::{Command, Program, Refusal};
 use super::output::Output;
-use super::{inherited, start, sys};
+use super::{attach, inherited, start, sys};
 use crate::engine::Hooks;
 use crate::message::{FAILURE, notice};
 use crate::x86::features;
@@ -46,7 +46,7 @@ impl Failure {
     }
 }
 
-fn c_string(text: impl Into<OsString>) -> CString {
+pub(super) fn c_string(text: impl Into<OsString>) -> CString {
     CString::new(text.into().into_vec()).expect("arguments and paths hold no zero")
 }
 
@@ -78,25 +78,21 @@ fn guest_environment(mut environment: Vec<CString>, settings: &[OsString]) -> Ve
     environment
 }
 
-/// Whether the entry steers the dynamic loader, and is meant for the guest's. The tool's binary may
-/// need the library path that it was started with.
-fn steers_loader(entry: &CString) -> bool {
-    let entry = entry.as_bytes();
-    (entry.starts_with(b"LD_") && !entry.starts_with(b"LD_LIBRARY_PATH="))
-        || entry.starts_with(b"GLIBC_TUNABLES=")
-}
-
 /// Whether [`run`](crate::run) will start the tool's binary again, from its `main`. It does when
 /// `LD_PRELOAD` or the like is set, since that is meant for the program. A tool can leave its
 /// preparations for then.
 pub fn will_restart() -> bool {
-    !Handoff::is_waiting() && inherited::get().environment().iter().any(steers_loader)
+    !Handoff::is_waiting() && inherited::get().environment().iter().any(inherited::steers_loader)
 }
 
 /// The host's arguments, less the program's: each `exec` would only carry them along.
 fn host_arguments(command: &[OsString]) -> Vec<CString> {
     let all: Vec<OsString> = std::env::args_os().collect();
-    let kept = if all.ends_with(command) { all.len() - command.len() + 1 } else { all.len() };
+    let kept = if all.ends_with(command) {
+        all.len() - command.len().saturating_sub(1)
+    } else {
+        all.len()
+    };
     all.into_iter().take(kept).map(c_string).collect()
 }
 
@@ -113,7 +109,7 @@ fn keep_descriptors(output: Option<&Path>, prints: bool) -> Result<(Descriptors,
         host.map_err(|error| format!("needs /proc to be mounted: {}", sys::describe(error)))?;
     kept.keep(Role::Host, host).map_err(failure)?;
     let Some(template) = output else { return Ok((kept, Output::Stderr)) };
-    let (output, file) = Output::create(template)?;
+    let (output, file) = Output::create(template, sys::pid())?;
     kept.keep(Role::Report, file).map_err(failure)?;
     Ok((kept, output))
 }
@@ -123,14 +119,29 @@ fn exec_natively(Command { path, arguments, environment, .. }: Command) -> Refus
     ExecCall::new(libc::AT_FDCWD, path, arguments, environment, 0).prepared()().into()
 }
 
+fn settings(options: &Options, report: &ReportOptions, output: Output) -> Settings {
+    Settings {
+        cache_size: options.cache_size,
+        hot_threshold: options.hot_threshold,
+        stats: options.stats,
+        perf_map: options.perf_map,
+        follow: !options.no_follow && options.pid.is_none(),
+        inlines: !options.no_inline,
+        explains: options.explain,
+        format: report.format,
+        output,
+        host_arguments: host_arguments(&options.command),
+        host_environment: inherited::get().host_environment(),
+    }
+}
+
 fn first_handoff(
     options: &Options,
     report: &ReportOptions,
     prints: bool,
 ) -> Result<Handoff, Failure> {
     let name = &options.command[0];
-    let mut host_environment = inherited::get().environment();
-    let environment = guest_environment(host_environment.clone(), &options.env);
+    let environment = guest_environment(inherited::get().environment(), &options.env);
     let path = find_on_path(name, &environment)
         .ok_or_else(|| Failure::of_program(name, &Refusal::NotOnPath))?;
     let command = Command::new(path, options.command.iter().map(c_string).collect(), environment);
@@ -146,21 +157,8 @@ fn first_handoff(
     let room = limits.lift();
     let (descriptors, output) = keep_descriptors(report.output.as_deref(), prints)?;
     drop(room);
-    host_environment.retain(|entry| !steers_loader(entry));
     Ok(Handoff {
-        settings: Settings {
-            cache_size: options.cache_size,
-            hot_threshold: options.hot_threshold,
-            stats: options.stats,
-            perf_map: options.perf_map,
-            follow: !options.no_follow,
-            inlines: !options.no_inline,
-            explains: options.explain,
-            format: report.format,
-            output,
-            host_arguments: host_arguments(&options.command),
-            host_environment,
-        },
+        settings: settings(options, report, output),
         command: program.command,
         program: program.executable.into_file().into_raw_fd(),
         descriptors,
@@ -173,15 +171,36 @@ fn first_handoff(
     })
 }
 
-/// Runs the program, and returns only if it cannot.
+/// Observes the running process `pid`, and returns once that is over.
+fn visit(pid: u32, options: &Options, report: &ReportOptions) -> Result<(), String> {
+    attach::visit(pid, options.duration, || {
+        let made = report.output.as_deref().map(|template| Output::create(template, pid.into()));
+        let (output, file) = made.transpose()?.unzip();
+        Ok((settings(options, report, output.unwrap_or(Output::Stderr)), file))
+    })
+}
+
+/// Runs the program, and returns only if it cannot or if it is another process.
 pub fn launch(
     tool: &'static dyn Hooks,
     options: &Options,
     report: &ReportOptions,
-) -> Result<Infallible, Failure> {
+) -> Result<(), Failure> {
     if let Some(missing) = features::missing() {
         return Err(format!("needs {missing}").into());
     }
+    match options.pid {
+        _ if attach::is_visit() => attach::host_visit(tool),
+        Some(pid) => Ok(visit(pid, options, report)?),
+        None => become_program(tool, options, report).map(|never| match never {}),
+    }
+}
+
+fn become_program(
+    tool: &'static dyn Hooks,
+    options: &Options,
+    report: &ReportOptions,
+) -> Result<Infallible, Failure> {
     if let Some(handoff) = Handoff::receive() {
         let mut handoff = handoff?;
         // The tool may have found only now that it needs full calls.

@@ -62,13 +62,9 @@ impl Layout {
 
 /// What the host has mapped or will grow into. The stack is about to be the guest's.
 fn occupied() -> Vec<Range<u64>> {
-    let maps = std::fs::read_to_string("/proc/self/maps").unwrap_or_default();
-    let parse = |line: &str| {
-        let (start, end) = line.split(' ').next()?.split_once('-')?;
-        Some(u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?)
-    };
-    let lines = maps.lines().filter(|line| !line.ends_with("[stack]"));
-    lines.filter_map(parse).chain([mapping::host_area()]).collect()
+    let entries = super::maps::read("self").unwrap_or_default().into_iter();
+    let ranges = entries.filter(|it| !it.region.is_stack).map(|it| it.range);
+    ranges.chain([mapping::host_area()]).collect()
 }
 
 /// Makes `malloc` and `mmap` fail, for the tool and for Cotter, once they have taken `bytes` more

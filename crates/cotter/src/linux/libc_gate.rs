@@ -13,6 +13,7 @@ use libc::*;
 use rustix::io::Errno;
 
 use super::descriptors::Role;
+use super::host_threads;
 use super::mapping::{Mapping, PAGE};
 use super::signal::SignalSet;
 use super::{layout, sys, tool_descriptors};
@@ -108,16 +109,21 @@ extern "C" fn create_thread(
         // SAFETY: it is the box below.
         let (start, argument) = *unsafe { Box::from_raw(data.cast::<(Start, *mut c_void)>()) };
         Local::install_spare();
+        host_threads::check_in();
         sys::set_signal_mask(SignalSet::ASYNCHRONOUS);
         start(argument)
     }
     let (mask, action) = (sys::block_all_signals(), sys::swap_action(SIGSETXID, None));
     let data = Box::into_raw(Box::new((start, argument)));
+    host_threads::announce();
     // SAFETY: it is libc's function, with the caller's arguments but for the start.
     let error = unsafe {
         let original = std::mem::transmute::<u64, Create>(ORIGINAL_CREATE.load(Relaxed));
         original(thread, attributes, begin, data.cast())
     };
+    if error != 0 {
+        host_threads::call_off();
+    }
     if crate::engine::Engine::if_started().is_some() {
         sys::swap_action(SIGSETXID, Some(&action));
     }
@@ -242,6 +248,19 @@ pub fn divert_mappings() {
         [(c"mmap", map as *const ()), (c"munmap", unmap as _), (c"sbrk", refuse as _)].into_iter();
     let jump = |(name, to)| Some((symbol(name)?, cotter_x86::patch::far_jump(to as u64)));
     apply(patches.filter_map(jump).collect());
+}
+
+/// Makes libc leave the program break alone from now on, although other threads may be allocating.
+pub fn give_up_break() {
+    // SAFETY: it is libc's record of the break. With this value `sbrk` fails, and the trim waits for
+    // any that is in progress.
+    unsafe {
+        let current = symbol(c"__curbrk").map(|address| AtomicU64::from_ptr(address as *mut u64));
+        for _ in 0..2 {
+            current.inspect(|current| current.store(u64::MAX, Relaxed));
+            malloc_trim(usize::MAX >> 1);
+        }
+    }
 }
 
 /// Overwrites the start of each function with its jump.

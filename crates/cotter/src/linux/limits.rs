@@ -89,6 +89,12 @@ impl Limits {
         }
     }
 
+    /// Starts afresh from the real limits, which are the guest's.
+    pub fn adopt(&mut self) {
+        *self = Self::inherited();
+        self.take_effect();
+    }
+
     fn store(&mut self, kind: Kind, [soft, hard]: Limit) -> Result<(), Errno> {
         let real_hard = self.real[kind as usize][1].max(hard);
         let real = [if kind.is_enforced_by_kernel() { soft } else { real_hard }, real_hard];

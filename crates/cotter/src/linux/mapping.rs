@@ -20,6 +20,10 @@ pub const HUGE_PAGE: u64 = 2 << 20;
 const PROGRAM_AREA: u64 = 0x5555_5555_0000;
 const HOST_HEAP_ROOM: u64 = 32 << 30;
 const HOST_MAPPING_ROOM: u64 = 128 << 30;
+/// More than any host's program takes.
+pub const HOST_AREA_BELOW: u64 = 1 << 28;
+/// How far the host's area can reach beyond the start of its program.
+pub const HOST_AREA_BYTES: u64 = HOST_AREA_BELOW + HOST_HEAP_ROOM + HOST_MAPPING_ROOM;
 const GUEST_HEAP_ROOM: u64 = 320 << 30;
 
 /// An address in the host's image, and so as random as the kernel was asked to make it.
@@ -39,8 +43,7 @@ pub(super) fn host_hint(size: u64) -> u64 {
 
 /// Where the host's program, heap and mappings are. Its libraries lie among the guest's.
 pub fn host_area() -> Range<u64> {
-    const LARGEST_PROGRAM: u64 = 1 << 28;
-    anchor() - LARGEST_PROGRAM..anchor() + HOST_HEAP_ROOM + HOST_MAPPING_ROOM
+    anchor() - HOST_AREA_BELOW..anchor() + HOST_HEAP_ROOM + HOST_MAPPING_ROOM
 }
 
 pub fn confine_host_heap() {
@@ -52,6 +55,9 @@ pub fn confine_host_heap() {
     ] {
         // SAFETY: these only tune the allocator.
         unsafe { libc::mallopt(parameter, value) };
+    }
+    if super::attach::is_visit() {
+        return;
     }
     // Page faults are a third of a short run, and a huge page spares hundreds of them.
     // SAFETY: the advice changes no data, and the blocks are never used.

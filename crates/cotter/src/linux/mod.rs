@@ -1,10 +1,12 @@
 //! The engine's dealings with Linux.
 
+pub mod attach;
 pub mod descriptors;
 pub mod direct_calls;
 mod exec_call;
 pub mod handoff;
 pub mod host_memory;
+mod host_threads;
 pub mod host_tls;
 pub mod images;
 mod inherited;
@@ -14,6 +16,7 @@ mod libc_gate;
 pub mod limits;
 mod loader;
 pub mod mapping;
+mod maps;
 pub mod memory;
 pub mod output;
 pub mod restartable;
@@ -29,6 +32,8 @@ pub struct ThreadState {
     signals: signal::ThreadSignals,
     /// The address of the thread's rseq area.
     rseq_area: Option<u64>,
+    /// The address of a system call that Cotter has interrupted, to take the thread over or let it go.
+    interrupted: Option<(u64, attach::Restart)>,
     dispatch: Option<syscall::UserDispatch>,
     /// Its process is a guest in another's address space, and no parent waits to clear up.
     pub frees_own_seat: bool,
@@ -38,6 +43,13 @@ pub struct ThreadState {
 
 impl ThreadState {
     fn new(signals: signal::ThreadSignals) -> Self {
-        Self { signals, rseq_area: None, dispatch: None, frees_own_seat: false, next_program: None }
+        Self {
+            signals,
+            rseq_area: None,
+            interrupted: None,
+            dispatch: None,
+            frees_own_seat: false,
+            next_program: None,
+        }
     }
 }

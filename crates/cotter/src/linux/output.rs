@@ -34,14 +34,14 @@ fn open(path: &Path) -> io::Result<File> {
 
 impl Output {
     /// Creates the first process's file, and plans those of its descendants.
-    pub fn create(template: &Path) -> Result<(Self, File), String> {
+    pub fn create(template: &Path, pid: u64) -> Result<(Self, File), String> {
         let failure = |cause: String| format!("cannot write {}: {cause}", template.display());
         let system = |error: io::Error| match rustix::io::Errno::from_io_error(&error) {
             Some(errno) => failure(sys::describe(errno)),
             None => failure(error.to_string()),
         };
         let name = OutputName::new(template).map_err(system)?;
-        let path = name.path();
+        let path = name.path_of(pid);
         let file = open(&path).map_err(system)?;
         let names_descriptor = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"]
             .iter()

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use super::descriptors::{self, Role};
-use super::handoff::Handoff;
+use super::handoff::{Handoff, Settings};
 use super::launch::Failure;
 use super::loader::{Command, Executable, Image, Refusal};
 use super::signal::{Actions, ThreadSignals};
@@ -33,7 +33,6 @@ pub fn start(tool: &'static dyn Hooks, handoff: Handoff) -> Result<Infallible, F
     drop(room);
 
     inherited::get().restore();
-    vector::initialize();
     let process = Process::new(name, Arc::new(Actions::take_over()), descriptors, limits);
     let process = Arc::new(process.with_history(handoff.is_first, handoff.counts));
     let seat = Seat::take(&process, tool)
@@ -41,10 +40,7 @@ pub fn start(tool: &'static dyn Hooks, handoff: Handoff) -> Result<Infallible, F
     seat.adopt_first_tls();
     seat.seccomp.set(handoff.seccomp);
     host_tls::release_kernel_registrations();
-    crate::api::freeze_lasting_counters();
-    Seat::set_owner(&process);
-    Engine::start(tool, settings, space);
-    std::panic::set_hook(Box::new(crate::blame::panicked));
+    start_engine(tool, settings, space, &process);
 
     let os = ThreadState::new(ThreadSignals::new(handoff.signal_mask));
     let thread =
@@ -55,6 +51,19 @@ pub fn start(tool: &'static dyn Hooks, handoff: Handoff) -> Result<Infallible, F
             begin(thread, &image, command, handoff.saved, used)
         })
     }
+}
+
+pub(super) fn start_engine(
+    tool: &'static dyn Hooks,
+    settings: Settings,
+    space: Space,
+    process: &Arc<Process>,
+) {
+    vector::initialize();
+    crate::api::freeze_lasting_counters();
+    Seat::set_owner(process);
+    Engine::start(tool, settings, space);
+    std::panic::set_hook(Box::new(crate::blame::panicked));
 }
 
 /// The guest takes over the real stack, below `used`, so that it grows and shows as natively.
@@ -75,13 +84,18 @@ fn begin(
         Err(_) => fatal!("the program's arguments do not fit on its stack"),
     }
     saved.inspect(|saved| thread.tell_tool(|tool, _| tool.restore(saved)));
-    thread.announce_images(|_| true);
-    thread.tell_tool(|tool, _| tool.program_start());
-    thread.start_for_tool();
+    thread.start_program();
     thread.run()
 }
 
 impl Thread {
+    /// Tells the tool of the program, and of this its first thread.
+    pub(super) fn start_program(&mut self) {
+        self.announce_images(|_| true);
+        self.tell_tool(|tool, _| tool.program_start());
+        self.start_for_tool();
+    }
+
     /// Makes the calling thread, whose signals must be blocked, this one.
     pub(super) fn attach(&mut self) {
         self.local.install();

@@ -93,6 +93,39 @@ pub fn queue_for_thread(tid: u64, info: &SigInfo) {
     let _ = unsafe { call(libc::SYS_rt_tgsigqueueinfo, &arguments) };
 }
 
+/// Those that wait for the calling thread or its process.
+pub fn pending_signals() -> SignalSet {
+    let mut set = SignalSet::EMPTY;
+    // SAFETY: the pointer is valid.
+    unsafe { call(libc::SYS_rt_sigpending, &[&raw mut set as u64, 8]) }.expect("the size is right");
+    set
+}
+
+/// A new descriptor that can be read while one of `signals` waits.
+pub fn signal_descriptor(signals: SignalSet) -> Result<i32, Errno> {
+    let flags = (libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) as u64;
+    // SAFETY: the pointer is valid.
+    unsafe { call(libc::SYS_signalfd4, &[u64::MAX, address_of(&signals), 8, flags]) }
+        .map(|fd| fd as i32)
+}
+
+pub fn thread_exists(tid: u64) -> bool {
+    // SAFETY: signal 0 is not sent.
+    unsafe { call(libc::SYS_tgkill, &[pid(), tid, 0]) }.is_ok()
+}
+
+/// Waits for something that is about to happen, if it is going to. Returns whether it has.
+pub fn await_briefly(mut has_happened: impl FnMut() -> bool) -> bool {
+    let deadline = std::time::Instant::now() + std::time::Duration::from_millis(200);
+    while !has_happened() {
+        if std::time::Instant::now() > deadline {
+            return false;
+        }
+        std::thread::sleep(std::time::Duration::from_micros(50));
+    }
+    true
+}
+
 pub fn discard_pending(signal: i32) {
     let (set, no_wait) = (SignalSet::of(&[signal]), [0u64; 2]);
     let arguments = [address_of(&set), 0, address_of(&no_wait), 8];

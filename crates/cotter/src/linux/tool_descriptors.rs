@@ -45,6 +45,11 @@ pub fn with_room<T>(open: impl FnOnce() -> T) -> T {
     result
 }
 
+/// The first number that they get, given the hard limit on descriptors.
+pub fn floor_under(hard: u64) -> RawFd {
+    HOME.min(hard - hard / 4) as RawFd
+}
+
 /// Moves a new descriptor high, and returns its new number.
 pub fn adopt(fd: u64) -> Result<u64, Errno> {
     // Rust's runtime fills in closed standard descriptors, and counts on their numbers.
@@ -54,8 +59,7 @@ pub fn adopt(fd: u64) -> Result<u64, Errno> {
     // SAFETY: the kernel has just made it, and the tool has not seen it.
     let low = unsafe { descriptors::own(fd as RawFd) };
     let hard = getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX);
-    let _ =
-        FLOOR.compare_exchange(RawFd::MAX, HOME.min(hard - hard / 4) as RawFd, Relaxed, Relaxed);
+    let _ = FLOOR.compare_exchange(RawFd::MAX, floor_under(hard), Relaxed, Relaxed);
     let _ = OWNER.compare_exchange(0, sys::pid(), Relaxed, Relaxed);
     let high = fcntl_dupfd_cloexec(&low, FLOOR.load(Relaxed))?.into_raw_fd();
     if let Some((word, bit)) = bit(high).filter(|_| OWNER.load(Relaxed) == sys::pid()) {

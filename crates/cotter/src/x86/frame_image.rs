@@ -72,6 +72,10 @@ impl FrameImage {
         Self { lines: vec![Line::zeroed(); (note.size_with_end_magic as usize).div_ceil(64)], note }
     }
 
+    pub fn size() -> usize {
+        KernelNote::current().size_with_end_magic as usize
+    }
+
     pub fn bytes(&mut self) -> &mut [u8] {
         &mut bytemuck::cast_slice_mut(&mut self.lines)[..self.note.size_with_end_magic as usize]
     }

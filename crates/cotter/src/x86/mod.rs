@@ -4,6 +4,7 @@ mod emulate;
 pub mod features;
 pub mod frame_image;
 pub mod guarded;
+pub mod handover;
 pub mod kernel_call;
 mod local;
 pub mod lookup;

@@ -1,6 +1,7 @@
 //! End-to-end tests of the tool API. Started with `--tool NAME`, this binary is one of the tools.
 
 mod changes;
+mod detaching;
 mod diversions;
 mod events;
 mod everywhere;
@@ -19,6 +20,7 @@ fn main() -> ExitCode {
     let mut suite = support::Suite::default();
     let parts = [
         changes::add,
+        detaching::add,
         diversions::add,
         events::add,
         everywhere::add,

@@ -21,7 +21,7 @@ use std::sync::{Arc, Weak};
 use cotter_x86::Target;
 use cotter_x86::lower::{Body, Fragment};
 
-pub use claim::mapped_size;
+pub use claim::{any_in as is_claimed, mapped_size};
 pub use contents::{Contents, ExitId, FragmentId, Located};
 pub use generation::Generation;
 pub use record::Record;

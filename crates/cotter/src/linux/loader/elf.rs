@@ -27,9 +27,9 @@ pub(super) struct Segment {
 }
 
 pub struct Executable {
-    pub(super) file: File,
-    pub(super) is_relocatable: bool,
-    pub(super) entry: u64,
+    pub file: File,
+    pub is_relocatable: bool,
+    pub entry: u64,
     pub(super) segments: Vec<Segment>,
     /// The offset of the program headers, and their number.
     pub(super) headers: (u64, u64),
@@ -72,7 +72,7 @@ impl Executable {
     }
 
     /// The dynamic loader, if it names one.
-    pub(super) fn open_interpreter(&self) -> Result<Option<Self>, Refusal> {
+    pub fn open_interpreter(&self) -> Result<Option<Self>, Refusal> {
         let open = |path: &CString| {
             let parsed = open_for_exec(libc::AT_FDCWD, path, 0).and_then(Self::parse);
             parsed.map_err(|cause| match cause.errno() {

@@ -53,7 +53,7 @@ fn unmap(range: Range<u64>) -> Result<(), Errno> {
 }
 
 impl Executable {
-    fn span(&self) -> Range<u64> {
+    pub fn span(&self) -> Range<u64> {
         let start = self.segments.iter().map(|it| page_start(it.address)).min();
         let end =
             self.segments.iter().map(|it| (it.address + it.size).next_multiple_of(PAGE)).max();
@@ -75,8 +75,13 @@ impl Executable {
         let start = map(&wanted, 0, flags | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)?;
         let reserved = start..start + (wanted.end - wanted.start);
         let bias = start.next_multiple_of(alignment).wrapping_sub(span.start);
-        for segment in &self.segments {
-            self.map_segment(segment, bias, space)?;
+        for Piece { pages, protection, offset, cleared } in self.pieces(bias) {
+            match offset {
+                Some(offset) => map(&pages, protection, MAP_FIXED, self.file.as_raw_fd(), offset),
+                None => map(&pages, protection, MAP_FIXED | MAP_ANONYMOUS, -1, 0),
+            }?;
+            memory::write_bytes(cleared.start, &[0; PAGE as usize][..cleared.count()])?;
+            space.replace(pages, Some(Region::default().with_protection(protection)));
         }
         let mut mapped_to = reserved.start;
         for (used, _) in space.regions.within(reserved.clone()) {
@@ -87,35 +92,49 @@ impl Executable {
         Ok(bias)
     }
 
-    fn map_segment(&self, segment: &Segment, bias: u64, space: &mut Space) -> Result<(), Errno> {
-        let start = segment.address.wrapping_add(bias);
-        let region = Region::default().with_protection(segment.protection);
-        let mut zeros = page_start(start)..(start + segment.size).next_multiple_of(PAGE);
-        if segment.file_size > 0 {
-            let file_end = start + segment.file_size;
-            let pages = zeros.start..file_end.next_multiple_of(PAGE);
-            map(
-                &pages,
-                segment.protection,
-                MAP_FIXED,
-                self.file.as_raw_fd(),
-                page_start(segment.offset),
-            )?;
-            if segment.size > segment.file_size && region.writable {
-                memory::write_bytes(
-                    file_end,
-                    &[0; PAGE as usize][..(pages.end - file_end) as usize],
-                )?;
-            }
-            zeros.start = pages.end;
-            space.replace(pages, Some(region));
-        }
-        if segment.size > 0 && !zeros.is_empty() {
-            let protection = segment.protection | (libc::PROT_READ | libc::PROT_WRITE) as u64;
-            map(&zeros, protection, MAP_FIXED | MAP_ANONYMOUS, -1, 0)?;
-            space.replace(zeros, Some(region.with_protection(protection)));
-        }
-        Ok(())
+    /// What is to be mapped, in order, with `bias` added to the file's addresses.
+    pub fn pieces(&self, bias: u64) -> impl Iterator<Item = Piece> {
+        self.segments.iter().filter(|it| it.size > 0).flat_map(move |it| it.pieces(bias)).flatten()
+    }
+
+    /// The address of the program headers.
+    pub fn headers_at(&self, bias: u64) -> u64 {
+        let (offset, mut segments) = (self.headers.0, self.segments.iter());
+        let holder = segments.find(|it| (it.offset..it.offset + it.file_size).contains(&offset));
+        holder.map_or(0, |it| it.address + offset - it.offset).wrapping_add(bias)
+    }
+}
+
+/// One mapping of an image.
+pub struct Piece {
+    pub pages: Range<u64>,
+    pub protection: u64,
+    /// Where it starts in the file, unless it is all zeros.
+    pub offset: Option<u64>,
+    /// The part of its last page that must be made zeros.
+    pub cleared: Range<u64>,
+}
+
+impl Segment {
+    fn pieces(&self, bias: u64) -> [Option<Piece>; 2] {
+        let (start, protection) = (self.address.wrapping_add(bias), self.protection);
+        let file_end = start + self.file_size;
+        let border =
+            if self.file_size > 0 { file_end.next_multiple_of(PAGE) } else { page_start(start) };
+        let is_cleared = self.size > self.file_size && protection & libc::PROT_WRITE as u64 != 0;
+        let in_file = Piece {
+            pages: page_start(start)..border,
+            protection,
+            offset: Some(page_start(self.offset)),
+            cleared: if is_cleared { file_end..border } else { 0..0 },
+        };
+        let zeros = Piece {
+            pages: border..(start + self.size).next_multiple_of(PAGE),
+            protection: protection | (libc::PROT_READ | libc::PROT_WRITE) as u64,
+            offset: None,
+            cleared: 0..0,
+        };
+        [in_file, zeros].map(|piece| Some(piece).filter(|it| !it.pages.is_empty()))
     }
 }
 
@@ -141,10 +160,7 @@ impl Image {
         loader.inspect(|loader| {
             images::note_program(loader.file.as_fd(), loader_base, ImageRole::Loader)
         });
-        let (offset, count) = program.headers;
         let segments = &program.segments;
-        let holder =
-            segments.iter().find(|it| (it.offset..it.offset + it.file_size).contains(&offset));
         let in_file =
             |segment: &Segment| at(segment.address)..at(segment.address + segment.file_size);
         let code =
@@ -153,7 +169,7 @@ impl Image {
             entry,
             program_entry: at(program.entry),
             loader_base,
-            headers: (at(holder.map_or(0, |it| it.address + offset - it.offset)), count),
+            headers: (program.headers_at(bias), program.headers.1),
             code: code.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default(),
             data: segments.iter().map(in_file).max_by_key(|it| it.start).unwrap_or_default(),
             wants_executable_stack: program.wants_executable_stack,

@@ -11,3 +11,4 @@ pub use elf::Executable;
 pub use image::Image;
 pub use program::{Command, Program};
 pub use refusal::Refusal;
+pub use stack::{Stack, can_move_break, move_break, note_vdso};

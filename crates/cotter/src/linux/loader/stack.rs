@@ -1,7 +1,8 @@
 //! The stack that a program starts with, and the kernel's view of it in `/proc`.
 
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 use std::ops::Range;
+use std::sync::Mutex;
 
 use object::LittleEndian;
 use object::elf::{FileHeader64, ProgramHeader64};
@@ -10,8 +11,8 @@ use rustix::process::{Resource, getrlimit};
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::{Command, Image};
-use crate::engine::Space;
 use crate::engine::regions::Region;
+use crate::engine::{Space, lock};
 use crate::linux::mapping::PAGE;
 use crate::linux::{inherited, memory, sys};
 use crate::message::notice;
@@ -21,14 +22,73 @@ const STACK_GAP: u64 = 127 << 20;
 /// More than the host has used of the stack by now.
 const HOST_STACK_USE: u64 = 1 << 20;
 
-struct Stack {
+/// What the kernel was last told of the process.
+static LAYOUT: Mutex<Option<Layout>> = Mutex::new(None);
+
+#[derive(Clone, Copy)]
+struct Layout(linux_raw_sys::prctl::prctl_mm_map);
+
+// SAFETY: its one pointer is null.
+unsafe impl Send for Layout {}
+
+/// A stack that is being filled, by way of a function that writes bytes at an address.
+pub struct Stack<W> {
     pointer: u64,
+    write: W,
 }
 
-impl Stack {
+/// Where things are on a filled stack.
+pub struct Start {
+    pub pointer: u64,
+    arguments: Range<u64>,
+    environment: Range<u64>,
+    auxiliary: Vec<[u64; 2]>,
+}
+
+impl<W: Fn(u64, &[u8]) -> Result<(), Errno>> Stack<W> {
+    pub fn new(top: u64, write: W) -> Self {
+        Self { pointer: top - 8, write }
+    }
+
     fn push(&mut self, bytes: &[u8]) -> Result<u64, Errno> {
         self.pointer -= bytes.len() as u64;
-        memory::write_bytes(self.pointer, bytes).map(|()| self.pointer)
+        (self.write)(self.pointer, bytes).map(|()| self.pointer)
+    }
+
+    /// Fills it as the kernel would. `adapt` is given each kind and value of the host's auxiliary vector.
+    pub fn build(
+        &mut self,
+        path: &CStr,
+        arguments: &[CString],
+        environment: &[CString],
+        mut adapt: impl FnMut(u64, u64) -> Result<u64, Errno>,
+    ) -> Result<Start, Errno> {
+        let count = [arguments.len() as u64];
+        let path = self.push(path.to_bytes_with_nul())?;
+        let (environment, environment_pointers) = self.push_strings(environment)?;
+        let (arguments, argument_pointers) = self.push_strings(arguments)?;
+        self.pointer &= !15;
+        let platform = self.push(b"x86_64\0")?;
+        let mut random = [0; 16];
+        getrandom(&mut random, GetRandomFlags::INSECURE)?;
+        let random = self.push(&random)?;
+
+        let mut auxiliary = inherited::get().auxiliary_vector();
+        for [kind, value] in &mut auxiliary {
+            *value = match *kind {
+                libc::AT_EXECFN => path,
+                libc::AT_PLATFORM => platform,
+                libc::AT_RANDOM => random,
+                _ => adapt(*kind, *value)?,
+            };
+        }
+        auxiliary.push([libc::AT_NULL, 0]);
+        let words =
+            [&count[..], &argument_pointers, &environment_pointers, auxiliary.as_flattened()]
+                .concat();
+        self.pointer -= (self.pointer - 8 * words.len() as u64) % 16;
+        let pointer = self.push(bytemuck::cast_slice(&words))?;
+        Ok(Start { pointer, arguments, environment, auxiliary })
     }
 
     /// Returns the strings' extent, and their addresses with a null pointer after them.
@@ -51,37 +111,19 @@ impl Image {
     ) -> Result<u64, Errno> {
         let top = (used - 128) / PAGE * PAGE;
         self.prepare_memory(top, space)?;
-        let mut stack = Stack { pointer: top - 8 };
-        let path = stack.push(command.path.as_bytes_with_nul())?;
-        let (environment, environment_pointers) = stack.push_strings(&command.environment)?;
-        let (arguments, argument_pointers) = stack.push_strings(&command.arguments)?;
-        stack.pointer &= !15;
-        let platform = stack.push(b"x86_64\0")?;
-        let mut random = [0; 16];
-        getrandom(&mut random, GetRandomFlags::INSECURE)?;
-        let random = stack.push(&random)?;
-
-        let mut auxiliary = inherited::get().auxiliary_vector();
-        for [kind, value] in &mut auxiliary {
-            *value = match *kind {
+        let adapt = |kind, value| {
+            Ok(match kind {
                 libc::AT_PHDR => self.headers.0,
                 libc::AT_PHNUM => self.headers.1,
                 libc::AT_BASE => self.loader_base,
                 libc::AT_ENTRY => self.program_entry,
-                libc::AT_EXECFN => path,
-                libc::AT_PLATFORM => platform,
-                libc::AT_RANDOM => random,
-                libc::AT_SYSINFO_EHDR => note_vdso(*value, space)?,
-                _ => *value,
-            };
-        }
-        auxiliary.push([libc::AT_NULL, 0]);
-        let count = [command.arguments.len() as u64];
-        let words =
-            [&count[..], &argument_pointers, &environment_pointers, auxiliary.as_flattened()]
-                .concat();
-        stack.pointer -= (stack.pointer - 8 * words.len() as u64) % 16;
-        let pointer = stack.push(bytemuck::cast_slice(&words))?;
+                libc::AT_SYSINFO_EHDR => note_vdso(value, space)?,
+                _ => value,
+            })
+        };
+        let Command { path, arguments, environment, .. } = &command;
+        let Start { pointer, arguments, environment, auxiliary } =
+            Stack::new(top, memory::write_bytes).build(path, arguments, environment, adapt)?;
 
         rustix::thread::set_name(&command.name)?;
         if let Err(error) =
@@ -143,19 +185,37 @@ impl Image {
             auxv_size: size_of_val(auxiliary) as u32,
             exe_fd: u32::MAX,
         };
-        let request = [
-            libc::PR_SET_MM as u64,
-            libc::PR_SET_MM_MAP as u64,
-            sys::address_of(&layout),
-            size_of_val(&layout) as u64,
-        ];
-        // SAFETY: the pointers are valid, and the break does not move.
-        unsafe { sys::call(libc::SYS_prctl, &request) }
+        let done = describe(&layout)?;
+        let auxv = std::ptr::null_mut();
+        *lock(&LAYOUT) =
+            Some(Layout(linux_raw_sys::prctl::prctl_mm_map { auxv, auxv_size: 0, ..layout }));
+        Ok(done)
+    }
+}
+
+fn describe(layout: &linux_raw_sys::prctl::prctl_mm_map) -> Result<u64, Errno> {
+    let request = [libc::PR_SET_MM, libc::PR_SET_MM_MAP].map(|it| it as u64);
+    let arguments = [request[0], request[1], sys::address_of(layout), size_of_val(layout) as u64];
+    // SAFETY: the pointers are valid, and the break moves only once the host has given it up.
+    unsafe { sys::call(libc::SYS_prctl, &arguments) }
+}
+
+pub fn can_move_break() -> bool {
+    lock(&LAYOUT).is_some()
+}
+
+/// Makes the guest's heap the real one.
+pub fn move_break(heap: Range<u64>) {
+    let Layout(layout) = lock(&LAYOUT).expect("the caller has checked");
+    let moved =
+        linux_raw_sys::prctl::prctl_mm_map { start_brk: heap.start, brk: heap.end, ..layout };
+    if let Err(error) = describe(&moved) {
+        crate::message::fatal!("cannot hand the program its heap: {}", sys::describe(error));
     }
 }
 
 /// The two worlds share the vDSO, which keeps no state.
-fn note_vdso(address: u64, space: &mut Space) -> Result<u64, Errno> {
+pub fn note_vdso(address: u64, space: &mut Space) -> Result<u64, Errno> {
     let field = |offset: usize| memory::read::<u64>(address + offset as u64);
     let first_header = field(std::mem::offset_of!(FileHeader64<LittleEndian>, e_phoff))?;
     let size = field(

@@ -54,10 +54,14 @@ impl Action {
         Self { handler, ..Self::default() }
     }
 
+    fn is_caught(&self, signal: i32) -> bool {
+        self.disposition(signal) != Disposition::LeaveToKernel || always_caught().contains(signal)
+    }
+
     /// The action to give the kernel. A fatal signal is caught too, so that the tool can report.
     fn real(&self, signal: i32) -> Self {
         let restart = match self.disposition(signal) {
-            Disposition::LeaveToKernel if !always_caught().contains(signal) => return *self,
+            _ if !self.is_caught(signal) => return *self,
             Disposition::Handle => 0,
             _ => SA_RESTART,
         };
@@ -82,7 +86,31 @@ fn catchable() -> impl Iterator<Item = i32> {
 
 pub struct Actions(Mutex<[Action; 64]>);
 
+impl Default for Actions {
+    fn default() -> Self {
+        Self(Mutex::new([Action::default(); 64]))
+    }
+}
+
 impl Actions {
+    /// Takes the real actions for those of a program that is running, and replaces them.
+    pub fn adopt(&self) {
+        for signal in catchable() {
+            let action = sys::swap_action(signal, None);
+            lock(&self.0)[signal as usize - 1] = action;
+            if action.is_caught(signal) {
+                sys::swap_action(signal, Some(&action.real(signal)));
+            }
+        }
+    }
+
+    /// Makes the guest's actions the real ones.
+    pub fn give_back(&self) {
+        for signal in catchable().filter(|&signal| self.get(signal).is_caught(signal)) {
+            sys::swap_action(signal, Some(&self.get(signal)));
+        }
+    }
+
     /// Starts from the real actions, and replaces them. Signals must be blocked.
     pub fn take_over() -> Self {
         let mut actions = [Action::default(); 64];

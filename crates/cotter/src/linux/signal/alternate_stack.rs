@@ -20,6 +20,13 @@ impl Default for AlternateStack {
 }
 
 impl AlternateStack {
+    /// Takes the calling thread's real one for the guest's.
+    pub fn adopt(&mut self) {
+        // SAFETY: the pointer is valid.
+        let _ =
+            unsafe { crate::linux::sys::call(libc::SYS_sigaltstack, &[0, &raw mut self.0 as u64]) };
+    }
+
     pub(super) fn contains(&self, pointer: u64) -> bool {
         pointer > self.0.start && pointer - self.0.start <= self.0.size
     }

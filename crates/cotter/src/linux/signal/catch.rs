@@ -12,11 +12,15 @@ use crate::linux::sys;
 use crate::x86::{Local, flag, guarded, kernel_call, switch};
 
 /// The engine interrupts a thread with this. If it meets a real fault of this kind, that recurs.
-pub(super) const KICK: i32 = libc::SIGFPE;
+pub const KICK: i32 = libc::SIGFPE;
 const KICK_CODE: i32 = -0x636f;
 
 pub fn kick(tid: u64) {
     sys::queue_for_thread(tid, &SigInfo::new(KICK, KICK_CODE, 0));
+}
+
+pub fn is_kick(info: &SigInfo) -> bool {
+    (info.signal, info.code) == (KICK, KICK_CODE) || Reminder::has_sent(info)
 }
 
 /// What the handler has caught for its thread. All zeros is a valid value.
@@ -82,7 +86,7 @@ pub extern "sysv64" fn catch(signal: i32, info: &SigInfo, context: &mut UserCont
             if fault.is_on_operand() && unsafe { guarded::skip_access(&mut context.rip) } => {}
         Some(_) if crate::blame::tool_recovers(info, context) => {}
         Some(_) => crash(info, context.rip),
-        None if (signal, info.code) == (KICK, KICK_CODE) || Reminder::has_sent(info) => {
+        None if is_kick(info) => {
             local.attention.store(true, Release);
             kernel_call::interrupt(&mut context.rip);
         }

@@ -20,6 +20,12 @@ impl Thread {
         (self.os.signals.ending, self.os.signals.mask_is_stale) = (Some(status), true);
     }
 
+    /// Gives the kernel the signals that the engine is holding. All must be blocked.
+    pub(in crate::linux) fn hand_back_signals(&mut self) {
+        self.os.signals.passed_on.drain(..).for_each(|info| sys::queue_for_self(&info));
+        self.requeue(SignalSet::ALL);
+    }
+
     fn requeue_for_others(&self) {
         while let Some(info) = self.local.caught.take(SignalSet::ASYNCHRONOUS) {
             sys::send_to_process(&info);
@@ -64,6 +70,9 @@ impl Thread {
                 }
             } else {
                 self.os.signals.waiting_mask = None;
+                if self.must_depart() {
+                    self.depart();
+                }
                 // A handler's mask may have come to block one that was caught with it.
                 self.requeue(effective(self.os.signals.mask) & SignalSet::ASYNCHRONOUS);
                 if !self.notice_signals() && self.change_mask(self.os.signals.mask).is_ok() {
@@ -129,6 +138,7 @@ impl Thread {
                 .replace(signal, Action { handler: libc::SIG_DFL as u64, ..action });
         }
         self.abort_restartable_sequence();
+        self.end_interrupted_call(&action);
         self.note_interruption();
         let from = self.context.clone();
         if self.push_frame(info, &action, extra_flags).is_none() {

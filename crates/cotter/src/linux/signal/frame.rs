@@ -5,14 +5,14 @@ use cotter_x86::Gpr::{Rax, Rdi, Rdx, Rsi, Rsp};
 
 use super::abi::{CONTEXT_ORDER, UserContext};
 use super::actions::SA_RESTORER;
-use super::{Action, Fault, SigInfo};
+use super::{Action, Fault, SigInfo, ThreadSignals};
 use crate::ContextChange;
 use crate::engine::Thread;
 use crate::linux::memory;
 use crate::linux::syscall::Outcome;
-use crate::x86::flag;
 use crate::x86::frame_image::FrameImage;
 use crate::x86::vector::VectorState;
+use crate::x86::{Registers, flag};
 
 const RED_ZONE: u64 = 128;
 /// `UC_FP_XSTATE`, `UC_SIGCONTEXT_SS` and `UC_STRICT_RESTORE_SS`.
@@ -28,7 +28,43 @@ struct Frame {
     info: SigInfo,
 }
 
+/// `vectors` is the address of the vector state.
+fn saved_context(
+    context: &Registers,
+    signals: &ThreadSignals,
+    vectors: u64,
+    extra_flags: u64,
+) -> UserContext {
+    UserContext {
+        kind: CONTEXT_KIND,
+        stack: signals.alternate_stack.saved(),
+        gprs: CONTEXT_ORDER.map(|register| context[register]),
+        rip: context.rip,
+        flags: context.flags | extra_flags,
+        selectors: SELECTORS,
+        error: signals.last_trap.error,
+        trap_number: signals.last_trap.number,
+        old_mask: signals.mask,
+        fault_address: signals.last_trap.address,
+        vectors,
+        mask: signals.mask,
+        ..Zeroable::zeroed()
+    }
+}
+
 impl Thread {
+    /// Writes a frame below `top` with which the kernel's `rt_sigreturn` gives the thread the guest's
+    /// state. Returns the stack pointer for that call.
+    pub(in crate::linux) fn write_return_frame(&mut self, top: u64) -> u64 {
+        let mut image = FrameImage::of(&mut self.context.vectors);
+        let vectors = (top - image.bytes().len() as u64) & !63;
+        let address = (vectors - size_of::<Frame>() as u64) & !15;
+        let saved = saved_context(&self.context, &self.os.signals, vectors, 0);
+        let written =
+            memory::write_bytes(vectors, image.bytes()).and(memory::write(address, saved));
+        written.map(|()| address).expect("the memory is the host's")
+    }
+
     /// Makes the guest call the handler. If the stack has no room, nothing changes.
     pub(super) fn push_frame(
         &mut self,
@@ -48,21 +84,7 @@ impl Thread {
         if overflows || action.flags & SA_RESTORER == 0 {
             return None;
         }
-        let saved = UserContext {
-            kind: CONTEXT_KIND,
-            stack: alternate.saved(),
-            gprs: CONTEXT_ORDER.map(|register| context[register]),
-            rip: context.rip,
-            flags: context.flags | extra_flags,
-            selectors: SELECTORS,
-            error: signals.last_trap.error,
-            trap_number: signals.last_trap.number,
-            old_mask: signals.mask,
-            fault_address: signals.last_trap.address,
-            vectors,
-            mask: signals.mask,
-            ..Zeroable::zeroed()
-        };
+        let saved = saved_context(context, signals, vectors, extra_flags);
         memory::write_bytes(vectors, image.bytes()).ok()?;
         memory::write(
             address,

@@ -26,6 +26,7 @@ impl Thread {
         self.local.caught.pending() & !effective(mask) != SignalSet::EMPTY
             || self.os.signals.passed_on.iter().any(|info| !mask.contains(info.signal))
             || self.process.exit_request.get().is_some()
+            || self.must_depart()
     }
 
     /// Fails if a signal has come unnoticed: it must be delivered under the old mask.

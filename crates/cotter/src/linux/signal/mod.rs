@@ -12,10 +12,10 @@ mod intercept;
 mod mask;
 mod reminder;
 
-pub use abi::{Action, SigInfo, SignalSet, Stack};
-pub use actions::Actions;
+pub use abi::{Action, SIGNALS, SigInfo, SignalSet, Stack};
+pub use actions::{Actions, Disposition};
 pub use alternate_stack::AlternateStack;
-pub use catch::{Caught, catch, die_at_once, kick};
+pub use catch::{Caught, KICK, catch, die_at_once, is_kick, kick};
 pub use fault::Fault;
 pub use intercept::intercept;
 pub use reminder::Reminder;

@@ -135,6 +135,9 @@ impl Thread {
                 // SAFETY: this is the child, and it holds no generation.
                 unsafe { engine().space().survive_fork() };
             }
+            if crate::linux::attach::is_visit() {
+                self.process.departure.request_alone();
+            }
             self.os.dispatch = None;
             self.os.frees_own_seat = false;
             if request.flags & CLONE_CLEAR_SIGHAND != 0 {

@@ -133,7 +133,7 @@ impl Thread {
     ) -> Errno {
         let spans_exec = engine().tool.spans_exec();
         if !spans_exec {
-            self.report(Exit::Exec);
+            self.process.report(Exit::Exec);
         }
         let saved = spans_exec.then(|| self.tell_tool(|tool, _| tool.save()));
         flush_tool_output();
@@ -173,7 +173,7 @@ impl Thread {
         if let Some(cause) = cause {
             notice!("{} runs natively: {cause}", command.path.to_string_lossy().escape_debug());
         }
-        self.report(Exit::Exec);
+        self.process.report(Exit::Exec);
         let next = ExecCall::new(folder, path, command.arguments, command.environment, flags);
         drop((command.path, command.name));
         let exec = self.os.next_program.insert(next).prepared();

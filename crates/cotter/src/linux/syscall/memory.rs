@@ -71,7 +71,7 @@ impl Thread {
         let has = |flag: i32| flags & flag as u64 != 0;
         let wanted = pages(address, length);
         if has(MAP_FIXED) {
-            self.unload_images(&wanted);
+            images::unload(&wanted);
         }
         let mut space = self.space_for(&wanted, has(MAP_FIXED | MAP_FIXED_NOREPLACE));
         let mut region = Region { shared: has(MAP_SHARED), ..Region::default() }
@@ -84,14 +84,19 @@ impl Thread {
         }
         space.replace(pages(start, length), Some(region));
         if region.executable && region.file.is_some() && !region.shared {
-            images::note_mapping(descriptors::borrow(fd as i32), start, call.arguments[5]);
+            images::note_mapping(
+                descriptors::borrow(fd as i32),
+                start,
+                call.arguments[5],
+                crate::ImageRole::Library,
+            );
         }
         Ok(start)
     }
 
     pub(super) fn munmap(&mut self, call: &Call) -> Outcome {
         let range = pages(call.arguments[0], call.arguments[1]);
-        self.unload_images(&range);
+        images::unload(&range);
         let mut space = self.space_clear_of(&range);
         call.make_now()?;
         space.replace(range, None);
@@ -203,9 +208,26 @@ impl Thread {
         Ok(0)
     }
 
-    /// The real break is the host's. The guest's heap is an ordinary mapping.
+    fn move_real_break(&mut self, old: u64, wanted: u64) -> u64 {
+        let mut space = self.space_clear_of(&(old..wanted.max(old).min(old + (1 << 36))));
+        let call = Call { number: SYS_brk, arguments: [wanted, 0, 0, 0, 0, 0] };
+        space.heap.end = call.make_now().expect("brk has no errors");
+        let [old, new] = [old, space.heap.end].map(|end| end.next_multiple_of(PAGE));
+        let region = (new > old).then_some(Region { writable: true, ..Region::default() });
+        space.replace(old.min(new)..old.max(new), region);
+        space.heap.end
+    }
+
+    /// In a program that Cotter has launched, the real break is the host's, and the guest's heap is
+    /// an ordinary mapping.
     pub(super) fn brk(&mut self, wanted: u64) -> u64 {
-        let heap = engine().space().heap.clone();
+        let (heap, is_real) = {
+            let space = engine().space();
+            (space.heap.clone(), space.has_real_heap)
+        };
+        if is_real {
+            return self.move_real_break(heap.end, wanted);
+        }
         let Some(new_end) = wanted.checked_next_multiple_of(PAGE).filter(|_| wanted >= heap.start)
         else {
             return heap.end;

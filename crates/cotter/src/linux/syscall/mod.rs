@@ -78,6 +78,7 @@ impl Thread {
             return false;
         }
         let address = self.context.rip;
+        self.os.interrupted = None;
         let original = SystemCall::from_registers(&self.context, is_32_bit);
         let mut edited = original;
         self.is_diverted = false;
@@ -136,10 +137,13 @@ impl Thread {
     /// Passes a call to the kernel, where it may block.
     fn forward(&mut self, call: &Call) -> Outcome {
         // SAFETY: it is the guest's call, and the caller has protected what the host needs.
-        self.outside_host(|| unsafe {
+        let returned = self.outside_host(|| unsafe {
             kernel_call::interruptible(call.number as u64, &call.arguments)
-        })
-        .into()
+        });
+        match self.process.departure.is_requested() {
+            true => self.excuse_interruption(call.number, returned.into()),
+            false => returned.into(),
+        }
     }
 
     #[allow(non_upper_case_globals)]
@@ -160,6 +164,7 @@ impl Thread {
             SYS_rt_sigaction => self.sigaction(first as i32, second, third, fourth),
             SYS_rt_sigprocmask => self.sigprocmask(first as i32, second, third, fourth),
             SYS_rt_sigreturn => self.pop_frame(),
+            SYS_rt_sigtimedwait => self.wait_for_signal(call),
             SYS_sigaltstack => self.sigaltstack(first, second),
             SYS_rt_sigsuspend | SYS_ppoll | SYS_pselect6 | SYS_epoll_pwait | SYS_epoll_pwait2
             | SYS_IO_PGETEVENTS | SYS_io_uring_enter => self.wait_with_mask(call),

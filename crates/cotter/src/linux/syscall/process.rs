@@ -30,6 +30,8 @@ impl Thread {
         if self.process.live_threads.fetch_sub(1, AcqRel) == 1 {
             match exit {
                 Exit::Signal(signal) => self.die(signal),
+                // The host's own thread would keep the process alive.
+                _ if crate::linux::attach::is_visit() => self.exit_now(status as u8),
                 _ => self.wind_up(exit),
             }
         } else {

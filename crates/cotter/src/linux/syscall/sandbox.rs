@@ -68,6 +68,18 @@ impl Thread {
         })
     }
 
+    /// Has the kernel enforce the guest's restrictions, for a thread that is about to go on natively.
+    pub(in crate::linux) fn hand_back_restrictions(&mut self) {
+        let policy = self.seat.seccomp.policy().clone();
+        self.seat.seccomp.set(Policy::Disabled);
+        if let Err(error) = policy.impose() {
+            crate::message::fatal!(
+                "cannot install the program's seccomp filters: {}",
+                sys::describe(error)
+            );
+        }
+    }
+
     fn is_dispatched(&mut self) -> bool {
         let Some(UserDispatch { start, length, is_inclusive, selector }) = self.os.dispatch else {
             return false;

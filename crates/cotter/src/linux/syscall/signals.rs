@@ -1,13 +1,16 @@
 //! Calls about signals.
 
+use std::sync::atomic::Ordering::Release;
+
 use cotter_x86::Gpr::Rsp;
 use libc::*;
 use rustix::io::Errno;
 
 use super::{Call, Outcome, SYS_IO_PGETEVENTS, Unfinished};
 use crate::engine::Thread;
-use crate::linux::memory;
-use crate::linux::signal::SignalSet;
+use crate::linux::signal::{KICK, SigInfo, SignalSet, is_kick};
+use crate::linux::sys::address_of;
+use crate::linux::{attach, memory};
 
 const SET_BYTES: u64 = size_of::<SignalSet>() as u64;
 /// The mask's address is in a structure.
@@ -56,24 +59,57 @@ impl Thread {
         Ok(0)
     }
 
+    /// `sigtimedwait`, which must not take the engine's kick for a signal of the guest's.
+    pub(super) fn wait_for_signal(&mut self, call: &Call) -> Outcome {
+        let mut info = SigInfo::default();
+        let signal = self.forward(&call.with(1, &raw mut info as u64))?;
+        if is_kick(&info) {
+            self.local.attention.store(true, Release);
+            return Err(Unfinished::Rewound(call.number as u64));
+        }
+        memory::write_optional(call.arguments[1], info)?;
+        Ok(signal)
+    }
+
     /// A call that waits under a mask of its own. The signal that ends it is handled under that.
     #[allow(non_upper_case_globals)]
     pub(super) fn wait_with_mask(&mut self, call: &Call) -> Outcome {
-        let outcome = self.forward(call);
+        // Which argument leads to the mask, and whether by way of a structure.
+        let (index, is_indirect) = match call.number {
+            SYS_rt_sigsuspend => (0, false),
+            SYS_ppoll => (3, false),
+            SYS_pselect6 | SYS_IO_PGETEVENTS => (5, true),
+            SYS_io_uring_enter => (4, call.arguments[3] & IORING_ENTER_EXT_ARG != 0),
+            _ => (4, false),
+        };
+        let read_mask = || match call.arguments[index] {
+            0 => None,
+            address if is_indirect => {
+                memory::read_optional::<SignalSet>(memory::read(address).ok()?).ok()?
+            }
+            address => memory::read(address).ok(),
+        };
+        // The command that has attached must be able to end the wait.
+        let open =
+            (attach::is_visit() && call.number != SYS_io_uring_enter).then(read_mask).flatten();
+        let open = open.map(|mask| mask & !SignalSet::of(&[KICK]));
+        let outcome =
+            match &open {
+                Some(mask) => {
+                    let structure = [address_of(mask), SET_BYTES];
+                    self.forward(&call.with(
+                        index,
+                        if is_indirect { address_of(&structure) } else { structure[0] },
+                    ))
+                }
+                None => self.forward(call),
+            };
         if matches!(outcome, Err(Unfinished::NotStarted))
             || self.local.caught.pending() == SignalSet::EMPTY
         {
             return outcome;
         }
-        let [first, _, _, fourth, fifth, sixth] = call.arguments;
-        let address = match call.number {
-            SYS_rt_sigsuspend => Ok(first),
-            SYS_ppoll => Ok(fourth),
-            SYS_pselect6 | SYS_IO_PGETEVENTS => memory::read(sixth),
-            SYS_io_uring_enter if fourth & IORING_ENTER_EXT_ARG != 0 => memory::read(fifth),
-            _ => Ok(fifth),
-        };
-        let mask = address.and_then(memory::read::<SignalSet>).ok();
+        let mask = read_mask();
         // A signal that came only once the old mask was back is delivered under that.
         let was_interrupted = matches!(outcome, Err(Unfinished::Failed(Errno::INTR)))
             || self.local.caught.pending() & self.os.signals.mask != SignalSet::EMPTY;
