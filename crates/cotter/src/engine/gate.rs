@@ -11,13 +11,6 @@ use super::{Process, Seat, Thread};
 /// Closed while a thread forks, so that the child inherits no lock that is held.
 static FORK: Barrier = Barrier::new();
 
-/// Keeps forks off during `work`, in which a thread that has no seat may take the engine's locks.
-pub fn without_forks<T>(work: impl FnOnce() -> T) -> T {
-    static TURN: std::sync::Mutex<()> = std::sync::Mutex::new(());
-    let _turn = super::lock(&TURN);
-    work()
-}
-
 #[derive(Clone, Copy)]
 pub(super) enum Doing {
     /// In a system call of the guest's, stopped, or not alive. Its counts are exact.
@@ -192,7 +185,7 @@ impl Thread {
                 std::thread::yield_now();
             }
         }
-        let result = without_forks(fork);
+        let result = super::locks::exclusively(fork);
         FORK.open();
         result
     }

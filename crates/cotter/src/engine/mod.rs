@@ -7,6 +7,7 @@ mod execute;
 mod gate;
 mod hooks;
 mod lifecycle;
+mod locks;
 mod process;
 mod promote;
 mod recover;
@@ -20,11 +21,11 @@ pub mod tallies;
 mod thread;
 mod translate;
 
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 
-pub use gate::without_forks;
 pub use hooks::{Hooks, as_tool};
 pub use lifecycle::flush_tool_output;
+pub use locks::{Locked, lock, lock_across_forks};
 pub use process::Process;
 pub use seat::Seat;
 pub use space::{Space, SpaceGuard, overlap};
@@ -55,9 +56,4 @@ impl Engine {
 
 pub fn engine() -> &'static Engine {
     ENGINE.get().expect("the program has started")
-}
-
-/// A panic ends the process, so poisoning has no meaning here.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,7 +1,7 @@
 //! The memory and host state that a guest thread borrows for its lifetime.
 
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -23,10 +23,15 @@ const SIGNAL_STACK_BYTES: u64 = 512 << 10;
 
 /// Every seat of this address space.
 static SEATS: Mutex<Vec<&'static Seat>> = Mutex::new(Vec::new());
-/// The process whose address space this is.
-static OWNER: Mutex<Option<Arc<Process>>> = Mutex::new(None);
+/// The process whose address space this is. It is read under libc's locks, so it has none of its own.
+static OWNER: AtomicPtr<Arc<Process>> = AtomicPtr::new(std::ptr::null_mut());
 /// Those left by processes that shared the address space and have ended.
 static UNOWNED: Mutex<Vacancies> = Mutex::new(Vacancies(VecDeque::new()));
+
+fn owner() -> Option<Arc<Process>> {
+    // SAFETY: what it has pointed to is never freed.
+    unsafe { OWNER.load(Acquire).as_ref() }.cloned()
+}
 
 /// Seats are reused and never freed, so a seat's tallies add up over all threads that had it.
 pub struct Seat {
@@ -111,13 +116,13 @@ impl Seat {
     pub fn current_process() -> Option<Arc<Process>> {
         match Local::current().seat.get() {
             Some(seat) => lock(&seat.process).clone(),
-            None => lock(&OWNER).clone(),
+            None => owner(),
         }
     }
 
     /// Makes `process` the one that the tool's own threads work for.
     pub fn set_owner(process: &Arc<Process>) {
-        *lock(&OWNER) = Some(Arc::clone(process));
+        OWNER.store(Box::leak(Box::new(Arc::clone(process))), Release);
     }
 
     /// The thread that has the seat, or had it last.
@@ -136,7 +141,7 @@ impl Seat {
 
     /// Offers the seat, once vacant, to other processes in the address space: its own is ending.
     pub fn release(&'static self) {
-        let owner = lock(&OWNER).clone().filter(|_| !super::engine().tool.spans_exec());
+        let owner = owner().filter(|_| !super::engine().tool.spans_exec());
         lock(&self.process).clone_from(&owner);
         match owner {
             // To this tool the process was a thread, so its counts are the owner's.

@@ -1,15 +1,16 @@
 //! The guest's address space, and the translations that must stay true to it.
 
 use std::ops::{Deref, DerefMut, Range};
+use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::{Mutex, MutexGuard};
 
 use cotter_x86::analysis::Compiler;
 use cotter_x86::rseq::Section;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::cache::{Cache, FragmentId, Generation};
+use super::locks::try_lock;
 use super::regions::{FileId, Region, Regions};
 use super::translate::Scratch;
 use super::{Engine, Thread, engine, lock};
@@ -135,7 +136,7 @@ impl Space {
 }
 
 /// The lock on the address space. Letting go does what had to wait for it.
-pub struct SpaceGuard(Option<MutexGuard<'static, Space>>);
+pub struct SpaceGuard(Option<super::Locked<'static, Space>>);
 
 /// Ranges that the tool wants translated afresh.
 static UNWANTED: Mutex<Vec<Range<u64>>> = Mutex::new(Vec::new());
@@ -151,7 +152,7 @@ impl Engine {
     pub fn retranslate(&'static self, range: Range<u64>) {
         lock(&UNWANTED).push(range);
         HAS_UNWANTED.store(true, SeqCst);
-        drop(SpaceGuard(self.space.try_lock().ok()));
+        drop(SpaceGuard(try_lock(&self.space)));
     }
 }
 
@@ -167,7 +168,7 @@ impl Drop for SpaceGuard {
             changed
                 .into_iter()
                 .for_each(|range| super::as_tool(|| engine().tool.code_changed(range)));
-            self.0 = HAS_UNWANTED.load(SeqCst).then(|| engine().space.try_lock().ok()).flatten();
+            self.0 = HAS_UNWANTED.load(SeqCst).then(|| try_lock(&engine().space)).flatten();
         }
     }
 }

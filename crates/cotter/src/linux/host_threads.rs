@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::sys;
-use crate::engine::{lock, without_forks};
+use crate::engine::lock;
 
 /// Some may have ended.
 static STARTED: Mutex<Vec<u32>> = Mutex::new(Vec::new());
@@ -13,11 +13,9 @@ static STARTED: Mutex<Vec<u32>> = Mutex::new(Vec::new());
 static STARTING: AtomicUsize = AtomicUsize::new(0);
 
 fn with_live<T>(work: impl FnOnce(&mut Vec<u32>) -> T) -> T {
-    without_forks(|| {
-        let mut started = lock(&STARTED);
-        started.retain(|&tid| sys::thread_exists(tid.into()));
-        work(&mut started)
-    })
+    let mut started = lock(&STARTED);
+    started.retain(|&tid| sys::thread_exists(tid.into()));
+    work(&mut started)
 }
 
 /// One is about to be made. It must then either [`check_in`], or be [called off](call_off).

@@ -1,8 +1,8 @@
 //! The cache between two flushes.
 
+use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Mutex, MutexGuard};
 
 use cotter_x86::lower::ExitKind;
 
@@ -28,7 +28,7 @@ impl Generation {
         Self { number, lookups, version: AtomicU64::new(0), contents: Mutex::new(contents) }
     }
 
-    pub fn contents(&self) -> MutexGuard<'_, Contents> {
+    pub fn contents(&self) -> crate::engine::Locked<'_, Contents> {
         lock(&self.contents)
     }
 

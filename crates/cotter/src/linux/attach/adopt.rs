@@ -11,7 +11,7 @@ use super::landing::{self, Landing};
 use super::obstacle::Obstacle;
 use super::survey;
 use super::tracer::{Berth, Captured, Selection, Tracee};
-use crate::engine::{Process, Seat, Thread, engine, lock};
+use crate::engine::{Process, Seat, Thread, engine, lock, lock_across_forks};
 use crate::linux::mapping::{Mapping, PAGE};
 use crate::linux::signal::{SignalSet, ThreadSignals};
 use crate::linux::{ThreadState, host_threads, sys};
@@ -131,7 +131,7 @@ extern "sysv64" fn arrive(thread: &'static mut Thread) -> ! {
 /// Takes over the calling process once more, after a detach. The caller is a thread of the tool's.
 pub fn attach_again() -> Result<(), String> {
     static ONE_AT_A_TIME: std::sync::Mutex<()> = std::sync::Mutex::new(());
-    let _turn = lock(&ONE_AT_A_TIME);
+    let _turn = lock_across_forks(&ONE_AT_A_TIME);
     let process = Seat::current_process().filter(|it| it.departure.is_requested());
     let process = process.ok_or("the program has not been let go")?;
     if crate::x86::Local::current().seat.get().is_some() {

@@ -11,7 +11,7 @@ use std::time::Duration;
 use super::landing::Landing;
 use super::{is_visit, visit};
 use crate::Exit;
-use crate::engine::{Process, Seat, Thread, as_tool, engine, lock, without_forks};
+use crate::engine::{Process, Seat, Thread, as_tool, engine, lock, lock_across_forks};
 use crate::linux::descriptors::Role;
 use crate::linux::signal::{SignalSet, kick};
 use crate::linux::{host_threads, libc_gate, loader, sys};
@@ -50,11 +50,11 @@ impl Departure {
     }
 
     pub fn is_complete(&self) -> bool {
-        lock(&self.progress).0 == Stage::Complete
+        lock_across_forks(&self.progress).0 == Stage::Complete
     }
 
     pub(super) fn reset(&self) {
-        *lock(&self.progress) = Default::default();
+        *lock_across_forks(&self.progress) = Default::default();
         self.is_requested.store(false, SeqCst);
     }
 
@@ -65,13 +65,13 @@ impl Departure {
     }
 
     fn begin(&self, stage: Stage) {
-        *lock(&self.progress) = (stage, 0);
+        *lock_across_forks(&self.progress) = (stage, 0);
         self.changed.notify_all();
     }
 
     /// Threads may end instead of answering, so it also looks from time to time.
     fn wait_until(&self, is_done: impl Fn(Stage, usize) -> bool) {
-        let mut progress = lock(&self.progress);
+        let mut progress = lock_across_forks(&self.progress);
         while !is_done(progress.0, progress.1) {
             let waited = self.changed.wait_timeout(progress, Duration::from_millis(5));
             progress = waited.unwrap_or_else(PoisonError::into_inner).0;
@@ -79,7 +79,7 @@ impl Departure {
     }
 
     fn finish_stage_and_await(&self, next: Stage) {
-        lock(&self.progress).1 += 1;
+        lock_across_forks(&self.progress).1 += 1;
         self.changed.notify_all();
         self.wait_until(|stage, _| stage >= next);
     }
@@ -121,8 +121,8 @@ pub(super) fn conclude(process: &Arc<Process>) {
 fn conduct(process: &Arc<Process>) {
     let departure = &process.departure;
     let await_all = || departure.wait_until(|_, done| done == process.live_threads.load(Acquire));
-    let occupied = || Seat::all_of(process).into_iter().filter(|seat| !seat.vacant.load(Acquire));
-    without_forks(|| occupied().for_each(|seat| kick(seat.tid.load(Acquire))));
+    let occupied = Seat::all_of(process).into_iter().filter(|seat| !seat.vacant.load(Acquire));
+    occupied.for_each(|seat| kick(seat.tid.load(Acquire)));
     await_all();
     process.enter_callers_folder();
     as_tool(|| engine().tool.about_to_exit(Exit::Detach));

@@ -84,7 +84,7 @@ impl Seccomp {
         self.is_enabled.load(Acquire)
     }
 
-    pub fn policy(&self) -> std::sync::MutexGuard<'_, Policy> {
+    pub fn policy(&self) -> crate::engine::Locked<'_, Policy> {
         lock(&self.policy)
     }
 

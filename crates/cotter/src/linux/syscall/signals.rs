@@ -10,7 +10,7 @@ use super::{Call, Outcome, SYS_IO_PGETEVENTS, Unfinished};
 use crate::engine::Thread;
 use crate::linux::signal::{KICK, SigInfo, SignalSet, is_kick};
 use crate::linux::sys::address_of;
-use crate::linux::{attach, memory};
+use crate::linux::{memory, sys};
 
 const SET_BYTES: u64 = size_of::<SignalSet>() as u64;
 /// The mask's address is in a structure.
@@ -89,10 +89,11 @@ impl Thread {
             }
             address => memory::read(address).ok(),
         };
-        // The command that has attached must be able to end the wait.
-        let open =
-            (attach::is_visit() && call.number != SYS_io_uring_enter).then(read_mask).flatten();
-        let open = open.map(|mask| mask & !SignalSet::of(&[KICK]));
+        // A detach must be able to end the wait, unless a signal of that kind is held back already.
+        let closed =
+            read_mask().filter(|mask| mask.contains(KICK) && call.number != SYS_io_uring_enter);
+        let closed = closed.filter(|_| !sys::pending_signals().contains(KICK));
+        let open = closed.map(|mask| mask & !SignalSet::of(&[KICK]));
         let outcome =
             match &open {
                 Some(mask) => {
@@ -108,6 +109,11 @@ impl Thread {
             || self.local.caught.pending() == SignalSet::EMPTY
         {
             return outcome;
+        }
+        let is_false_alarm =
+            open.is_some() && self.local.caught.pending() == SignalSet::of(&[KICK]);
+        if is_false_alarm && matches!(outcome, Err(Unfinished::Failed(Errno::INTR))) {
+            return Err(Unfinished::Rewound(call.number as u64));
         }
         let mask = read_mask();
         // A signal that came only once the old mask was back is delivered under that.
