@@ -3,6 +3,7 @@
 
 mod background;
 mod cache;
+mod debugger;
 mod guest;
 mod process;
 mod source;
@@ -10,6 +11,7 @@ mod stepper;
 
 pub use background::Background;
 pub use cache::cached_folder;
+pub use debugger::{assert_in_order, gdb};
 pub use guest::judge_guest;
 pub use process::{Finished, TIME_LIMIT, run, run_within, write_executable};
 pub use source::Source;

@@ -36,6 +36,11 @@ pub struct Finished {
 }
 
 impl Finished {
+    /// The standard output, and then the standard error.
+    pub fn all_output(&self) -> String {
+        format!("{}{}", self.stdout_text(), self.stderr)
+    }
+
     /// The standard output, with any invalid UTF-8 replaced.
     pub fn stdout_text(&self) -> Cow<'_, str> {
         String::from_utf8_lossy(&self.stdout)

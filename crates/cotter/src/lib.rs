@@ -14,6 +14,7 @@
 //! | Change the program | [`Thread`], [`Registers`], [`Instruction::delete`], [`Listing::replace`] |
 //! | Follow events | [`Tool`] |
 //! | Control the run | [`stop_threads`], [`remove_instrumentation`], [`read_memory`], [`detach`], [`exit`] |
+//! | Work with GDB | [`Options::gdb`], [`Tool::debugger_command`], [`Thread::stop_for_debugger`] |
 //! | Keep out of the program's way | [`Layout`], [`limit_heap`], [`provide_memory`] |
 //! | Call C functions from traces | [`raw`] |
 //! | Keep routines small | [`stop_inlining`], [`Tool::SEES_HOT_TRACES`] |
@@ -25,6 +26,7 @@ compile_error!("Cotter is built for x86-64 Linux with glibc");
 
 mod api;
 mod blame;
+mod debugger;
 mod engine;
 mod explain;
 mod linux;
@@ -36,11 +38,11 @@ pub use api::arg;
 pub use api::buffer::Buffer;
 pub use api::code::{Access, Block, Instruction, Operand, Trace};
 pub use api::control::{
-    AlreadyStopping, BadAddress, CannotAttach, HeldThreads, attach, blocking, cache_memory, detach,
-    exit, fail, hold_threads, intercept_signal, is_detached, is_interrupted, keep_across_exec,
-    provide_memory, read_memory, read_string, read_value, remove_instrumentation,
-    remove_instrumentation_in, stop_inlining, stop_threads, take_kept_file, thread_id,
-    write_memory,
+    AlreadyStopping, BadAddress, CannotAttach, HeldThreads, attach, blocking, cache_memory,
+    debugger_address, detach, exit, fail, hold_threads, intercept_signal, is_debugger_connected,
+    is_detached, is_interrupted, keep_across_exec, provide_memory, read_memory, read_string,
+    read_value, remove_instrumentation, remove_instrumentation_in, stop_inlining, stop_threads,
+    take_kept_file, thread_id, write_memory,
 };
 pub use api::counter::Counter;
 pub use api::events::{ContextChange, Delivery, Exec, Fork, Signal, SystemCall};

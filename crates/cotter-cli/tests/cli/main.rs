@@ -1,6 +1,7 @@
 //! The conventions that all of the `cotter` command's tools share.
 
 mod attaching;
+mod debugging;
 mod errors;
 mod following;
 mod launching;

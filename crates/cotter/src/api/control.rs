@@ -312,3 +312,13 @@ pub struct CannotAttach(String);
 pub fn attach() -> Result<(), CannotAttach> {
     attach::attach_again().map_err(CannotAttach)
 }
+
+/// Where GDB can connect, if [`Options::gdb`](crate::Options::gdb) was given.
+pub fn debugger_address() -> Option<std::net::SocketAddr> {
+    crate::debugger::address()
+}
+
+/// Whether a GDB is connected.
+pub fn is_debugger_connected() -> bool {
+    crate::debugger::is_connected()
+}

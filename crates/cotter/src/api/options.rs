@@ -1,6 +1,7 @@
 //! The command-line options that all tools share.
 
 use std::ffi::OsString;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -54,6 +55,14 @@ pub struct Options {
     #[arg(long, value_name = "TIME", requires = "pid", conflicts_with = "command", value_parser = humantime::parse_duration)]
     pub duration: Option<Duration>,
 
+    /// Wait for GDB at this port of the loopback address, or at ADDRESS:PORT; 0 picks a free port
+    #[arg(long, value_name = "PORT", value_parser = parse_address)]
+    pub gdb: Option<SocketAddr>,
+
+    /// With --gdb, let the program run until GDB connects
+    #[arg(long, requires = "gdb")]
+    pub no_wait: bool,
+
     /// The program, which is looked for on PATH, and its arguments
     #[arg(value_name = "PROGRAM", required_unless_present = "pid", trailing_var_arg = true)]
     pub(crate) command: Vec<OsString>,
@@ -98,6 +107,8 @@ impl Options {
 
     fn with_command(command: Vec<OsString>) -> Self {
         Self {
+            gdb: None,
+            no_wait: false,
             pid: None,
             duration: None,
             no_follow: false,
@@ -135,6 +146,11 @@ fn parse_cache_size(text: &str) -> Result<usize, &'static str> {
     } else {
         Err("the size must be from 64K to 16G")
     }
+}
+
+fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let on_loopback = text.parse().map(|port| (Ipv4Addr::LOCALHOST, port).into());
+    on_loopback.or_else(|_| text.parse()).map_err(|_| "expected a port, or a numeric ADDRESS:PORT")
 }
 
 fn check_variable(setting: OsString) -> Result<OsString, &'static str> {

@@ -32,13 +32,13 @@ const RED_ZONE: u64 = 128;
 /// # }
 /// ```
 #[repr(transparent)]
-pub struct Thread<T>(pub(super) engine::Thread, PhantomData<fn() -> T>);
+pub struct Thread<T>(pub(crate) engine::Thread, PhantomData<fn() -> T>);
 
 /// A thread that is not running: it has ended, or [`stop_threads`](crate::stop_threads) holds it.
 ///
 /// If it is in a system call, RIP is past that instruction, and RAX will get the result.
 #[repr(transparent)]
-pub struct StoppedThread(pub(super) engine::Thread);
+pub struct StoppedThread(pub(crate) engine::Thread);
 
 macro_rules! has_registers {
     ($([$($generics:tt)*] $type:ty),*) => {$(
@@ -107,6 +107,12 @@ impl<T: Tool> Thread<T> {
         assert!((1..=64).contains(&signal), "there is no signal {signal}");
         self.0.raise(Fault::injected(signal, code, address));
         self.0.is_diverted = true;
+    }
+
+    /// Stops the program here for GDB, which prints `message`, and returns when GDB lets it go on.
+    /// With no GDB [connected](crate::is_debugger_connected), it returns `false` at once.
+    pub fn stop_for_debugger(&mut self, message: impl Into<String>) -> bool {
+        self.0.stop_in_routine(crate::debugger::Reason::Tool(message.into()))
     }
 
     /// Ends this thread once the routine returns, as if it had made the `exit` system call.

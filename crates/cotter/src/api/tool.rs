@@ -108,6 +108,16 @@ pub trait Tool: Sized + Send + Sync + 'static {
     ) {
     }
 
+    /// Answers what the user has typed after `monitor` in GDB, or returns `None` for a command that
+    /// the tool does not have. All threads are stopped, and `thread` is the one that caused that.
+    fn debugger_command(
+        &'static self,
+        thread: &mut StoppedThread,
+        command: &str,
+    ) -> Option<String> {
+        None
+    }
+
     /// The program forks.
     fn fork(&'static self, thread: &mut Thread<Self>, stage: Fork) {}
 

@@ -66,7 +66,8 @@ impl Thread {
                 .iter()
                 .for_each(|it| slots.spills[it as usize].set(this.context[it]));
             slots.flags.set(pack_flags(this.context.flags));
-            run.stepping |= run.guest_traps;
+            run.owes_trap |= this.orders.is_stepping;
+            run.stepping |= run.guest_traps || run.owes_trap;
         }
         this.take_back(Borrowed { registers: site.private, flags: false });
         if let Some(register) = site.result {

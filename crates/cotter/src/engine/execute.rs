@@ -36,7 +36,7 @@ pub(super) struct Run<'a> {
     pub stepping: bool,
     /// The guest's own trap flag.
     pub guest_traps: bool,
-    /// The guest gets a trap once one instruction has finished.
+    /// The guest gets a trap, or GDB a stop, once one instruction has finished.
     pub owes_trap: bool,
     pub has_stepped: bool,
     /// Flags of the guest's that are off for one step.
@@ -59,9 +59,9 @@ impl Thread {
         let mut run = Run {
             generation: &generation,
             resume: code,
-            stepping: traps,
+            stepping: traps || self.orders.is_stepping,
             guest_traps: traps,
-            owes_trap: traps,
+            owes_trap: traps || self.orders.is_stepping,
             has_stepped: false,
             suspended_flags: 0,
             must_go_on: false,
@@ -103,7 +103,10 @@ impl Thread {
         if run.guest_traps {
             self.context.flags |= flag::TRAP;
         }
-        let trap = (run.owes_trap && finished).then(|| Fault::single_step(self.context.rip));
+        if finished {
+            self.note_step();
+        }
+        let trap = (traps && finished).then(|| Fault::single_step(self.context.rip));
         if let Some(mut fault) = run.fault.or(trap) {
             fault.relocate(self.context.rip);
             self.raise(fault);
@@ -200,7 +203,7 @@ impl Thread {
             if self.serve_emulated() && traps {
                 self.raise(Fault::single_step(self.context.rip));
             }
-            return;
+            return self.note_step();
         }
         Stat::SystemCalls.add(1);
         // A request to stop must not end up interrupting the call.
@@ -212,6 +215,8 @@ impl Thread {
             if details.is_observed && self.context.rip == address {
                 self.version = self.version.resumed();
             }
+        } else {
+            self.note_step();
         }
     }
 

@@ -45,6 +45,8 @@ pub trait Hooks: Sync {
     fn context_changed(&'static self, thread: &mut Thread, from: &Registers, change: ContextChange);
     fn fork(&'static self, thread: &mut Thread, stage: Fork);
     fn exec(&'static self, exec: &mut Exec);
+    fn debugger_command(&'static self, thread: &mut StoppedThread, command: &str)
+    -> Option<String>;
     fn save(&'static self) -> Vec<u8>;
     fn restore(&'static self, saved: &[u8]);
     fn about_to_exit(&'static self, exit: Exit);
@@ -141,6 +143,14 @@ impl<T: Tool> Hooks for T {
 
     fn exec(&'static self, exec: &mut Exec) {
         Tool::exec(self, exec);
+    }
+
+    fn debugger_command(
+        &'static self,
+        thread: &mut StoppedThread,
+        command: &str,
+    ) -> Option<String> {
+        Tool::debugger_command(self, thread, command)
     }
 
     fn save(&'static self) -> Vec<u8> {

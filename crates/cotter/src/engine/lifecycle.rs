@@ -73,6 +73,9 @@ impl Thread {
     /// Stops the other threads, and ends them all for the tool. Signals must be blocked.
     pub fn end_program(&mut self, exit: Exit) {
         if !self.process.is_lodger {
+            if crate::debugger::is_active() {
+                self.outside_host(|| crate::debugger::end(exit));
+            }
             as_tool(|| engine().tool.about_to_exit(exit));
         }
         self.stop_others();

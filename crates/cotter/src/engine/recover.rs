@@ -65,7 +65,11 @@ impl Thread {
         }
 
         run.vain_steps = if located.is_none() { run.vain_steps + 1 } else { 0 };
-        if run.vain_steps >= PATIENCE && !run.guest_traps && run.suspended_flags == 0 {
+        if run.vain_steps >= PATIENCE
+            && !run.guest_traps
+            && !run.owes_trap
+            && run.suspended_flags == 0
+        {
             // An inlined routine is in a long loop, which stepping would slow a thousandfold.
             (run.vain_steps, run.reminder) = (0, Reminder::set());
             run.stepping = run.reminder.is_none();

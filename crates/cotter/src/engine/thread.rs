@@ -9,6 +9,7 @@ use super::cache::Generation;
 use super::dispatch::Recent;
 use super::execute::Outcome;
 use super::{Process, Seat};
+use crate::debugger::Orders;
 use crate::linux::ThreadState;
 use crate::linux::memory;
 use crate::linux::signal::Fault;
@@ -25,6 +26,7 @@ pub struct Thread {
     pub local: &'static Local,
     pub process: Arc<Process>,
     pub os: ThreadState,
+    pub orders: Orders,
     /// Which translation of RIP runs next.
     pub version: Version,
     /// The tool has sent the thread elsewhere, so the rest of the trace must not run.
@@ -60,6 +62,7 @@ impl Thread {
             local,
             process,
             os,
+            orders: Orders::default(),
             version: Version::default(),
             is_diverted: false,
             redirection: Redirection::default(),
@@ -83,8 +86,9 @@ impl Thread {
     fn run_until(&mut self, is_done: fn(&Self) -> bool) {
         let mut arrival = None;
         while !is_done(self) {
-            if self.pause_if_stopped() | self.deliver_signals() {
+            if self.pause_if_stopped() | self.answer_debugger() || self.deliver_signals() {
                 arrival = None;
+                continue;
             }
             let outcome = match self.dispatch(arrival.take()) {
                 Ok(code) => self.execute(code),

@@ -13,6 +13,7 @@ use super::stats::Stat;
 use super::tallies::{self, Charge, TALLIES};
 use super::{Space, as_tool, engine, lock, standing, supplier};
 use crate::api::Requests;
+use crate::debugger;
 use crate::linux::mapping::PAGE;
 use crate::linux::signal::Fault;
 use crate::linux::{memory, restartable};
@@ -95,6 +96,9 @@ impl Space {
         scratch.requests.clear();
         standing::copy_within(scratch.trace.range(), &mut scratch.requests);
         as_tool(|| engine().tool.trace(&scratch.trace, version, is_hot, &scratch.requests));
+        if debugger::is_active() {
+            debugger::instrument(&scratch.trace, version, &scratch.requests);
+        }
         if std::mem::replace(&mut scratch.generation, self.cache.generations())
             != self.cache.generations()
         {

@@ -33,6 +33,8 @@ pub struct Settings {
     pub follow: bool,
     pub inlines: bool,
     pub explains: bool,
+    /// Where to listen for GDB, and whether to wait for it.
+    pub debugger: Option<(std::net::SocketAddr, bool)>,
     pub format: Format,
     pub output: Output,
     pub host_arguments: Vec<CString>,
@@ -40,8 +42,9 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// Those of the next program, which GDB does not follow into.
     pub fn with_host_arguments(&self, host_arguments: Vec<CString>) -> Self {
-        Self { host_arguments, ..self.clone() }
+        Self { host_arguments, debugger: None, ..self.clone() }
     }
 }
 

@@ -128,6 +128,7 @@ fn settings(options: &Options, report: &ReportOptions, output: Output) -> Settin
         follow: !options.no_follow && options.pid.is_none(),
         inlines: !options.no_inline,
         explains: options.explain,
+        debugger: options.gdb.map(|address| (address, !options.no_wait)),
         format: report.format,
         output,
         host_arguments: host_arguments(&options.command),

@@ -14,8 +14,8 @@ use super::features::cpuid;
 
 // XSAVE's components.
 pub(super) const X87: u32 = 1;
-const YMM_UPPERS: u32 = 1 << 2;
-const ZMM_UPPERS: u32 = 1 << 6;
+pub const YMM_UPPERS: u32 = 1 << 2;
+pub const ZMM_UPPERS: u32 = 1 << 6;
 const PROTECTION_KEYS: u32 = 1 << 9;
 
 /// The x87 part of an FXSAVE image.

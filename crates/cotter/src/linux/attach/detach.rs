@@ -120,6 +120,7 @@ pub(super) fn conclude(process: &Arc<Process>) {
 
 fn conduct(process: &Arc<Process>) {
     let departure = &process.departure;
+    crate::debugger::end(Exit::Detach);
     let await_all = || departure.wait_until(|_, done| done == process.live_threads.load(Acquire));
     let occupied = Seat::all_of(process).into_iter().filter(|seat| !seat.vacant.load(Acquire));
     occupied.for_each(|seat| kick(seat.tid.load(Acquire)));

@@ -63,7 +63,7 @@ impl Thread {
         }
     }
 
-    /// Turns a call that nothing but the request to detach has interrupted into one to be made again.
+    /// Turns a call that nothing but a kick has interrupted into one to be made again.
     pub(in crate::linux) fn excuse_interruption(
         &mut self,
         number: i64,
@@ -71,6 +71,9 @@ impl Thread {
     ) -> Outcome {
         let restart = match outcome {
             _ if self.local.caught.pending() != SignalSet::EMPTY => return outcome,
+            _ if !self.local.attention.load(std::sync::atomic::Ordering::Relaxed) => {
+                return outcome;
+            }
             Err(Unfinished::Rewound(_)) => Restart::IfHandlerAllows,
             Err(Unfinished::Failed(Errno::INTR)) if Restart::suits(number) => {
                 Restart::UnlessHandled

@@ -124,6 +124,7 @@ fn prepare(
 ) -> Result<(Takeover, Vec<u8>), String> {
     Mapping::executable(None, PAGE)
         .map_err(|error| format!("it may not make executable memory: {}", sys::describe(error)))?;
+    settings.debugger.map(|it| crate::debugger::listen(it.0)).transpose()?;
     let program = std::fs::read_link("/proc/self/exe").unwrap_or_default().into();
     let process = Process::new(program, Arc::new(Actions::default()), descriptors, limits);
     let process = Arc::new(process.with_history(true, Vec::new()));

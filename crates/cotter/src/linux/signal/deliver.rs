@@ -20,6 +20,11 @@ impl Thread {
         (self.os.signals.ending, self.os.signals.mask_is_stale) = (Some(status), true);
     }
 
+    /// Makes a signal due that the tool and GDB are not to be asked about.
+    pub fn pass_on(&mut self, info: SigInfo) {
+        self.os.signals.passed_on.push(info);
+    }
+
     /// Gives the kernel the signals that the engine is holding. All must be blocked.
     pub(in crate::linux) fn hand_back_signals(&mut self) {
         self.os.signals.passed_on.drain(..).for_each(|info| sys::queue_for_self(&info));
@@ -93,7 +98,7 @@ impl Thread {
         if self.context.rip != rip {
             self.version = Default::default();
         }
-        delivery == Delivery::Deliver
+        delivery == Delivery::Deliver && self.offer_to_debugger(info.signal)
     }
 
     fn deliver(&mut self, info: &SigInfo) {
@@ -156,6 +161,7 @@ impl Thread {
         signals.mask = signals.waiting_mask.take().unwrap_or(signals.mask) | action.mask | own;
         signals.mask_is_stale = true;
         signals.alternate_stack.handler_started();
+        self.note_step();
         self.tell_tool(|tool, thread| {
             tool.context_changed(thread, &from, ContextChange::Signal(signal))
         });

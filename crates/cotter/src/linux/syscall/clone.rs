@@ -138,6 +138,7 @@ impl Thread {
             if crate::linux::attach::is_visit() {
                 self.process.departure.request_alone();
             }
+            crate::debugger::survive_fork(self);
             self.os.dispatch = None;
             self.os.frees_own_seat = false;
             if request.flags & CLONE_CLEAR_SIGHAND != 0 {

@@ -140,7 +140,7 @@ impl Thread {
         let returned = self.outside_host(|| unsafe {
             kernel_call::interruptible(call.number as u64, &call.arguments)
         });
-        match self.process.departure.is_requested() {
+        match self.process.departure.is_requested() || crate::debugger::is_active() {
             true => self.excuse_interruption(call.number, returned.into()),
             false => returned.into(),
         }

@@ -1,0 +1,249 @@
+//! The registers as GDB has them: one list gives their description, their order and their values.
+
+use std::fmt::Write;
+use std::sync::LazyLock;
+
+use cotter_x86::Gpr::{self, *};
+
+use crate::Registers;
+use crate::x86::{features, vector};
+
+const IN_GDB_ORDER: [Gpr; 16] =
+    [Rax, Rbx, Rcx, Rdx, Rsi, Rdi, Rbp, Rsp, R8, R9, R10, R11, R12, R13, R14, R15];
+const FLAGS: [(&str, u8); 11] = [
+    ("CF", 0),
+    ("PF", 2),
+    ("AF", 4),
+    ("ZF", 6),
+    ("SF", 7),
+    ("TF", 8),
+    ("IF", 9),
+    ("DF", 10),
+    ("OF", 11),
+    ("AC", 18),
+    ("ID", 21),
+];
+/// The views of an XMM register that GDB's users know: a name, and the type and number of the lanes.
+const LANES: [(&str, &str, u8); 6] = [
+    ("v4_float", "ieee_single", 4),
+    ("v2_double", "ieee_double", 2),
+    ("v16_int8", "int8", 16),
+    ("v8_int16", "int16", 8),
+    ("v4_int32", "int32", 4),
+    ("v2_int64", "int64", 2),
+];
+
+#[derive(Clone, Copy)]
+enum Place {
+    Gpr(Gpr),
+    Rip,
+    Flags,
+    Constant(u64),
+    /// An offset in the FXSAVE image, and how many bytes the value has there.
+    X87(usize, usize),
+    Tags,
+    /// A register's number, and an offset in it.
+    Vector(usize, usize),
+    Mask(usize),
+    Mxcsr,
+    FsBase,
+    GsBase,
+}
+
+struct Register {
+    feature: &'static str,
+    name: String,
+    size: usize,
+    kind: &'static str,
+    place: Place,
+}
+
+static ALL: LazyLock<Vec<Register>> = LazyLock::new(|| {
+    let mut all = Vec::new();
+    let mut add = |feature, name: &str, size, kind, place| {
+        all.push(Register { feature, name: name.to_lowercase(), size, kind, place })
+    };
+    for gpr in IN_GDB_ORDER {
+        let kind = if matches!(gpr, Rbp | Rsp) { "data_ptr" } else { "int64" };
+        add("core", &format!("{gpr:?}"), 8, kind, Place::Gpr(gpr));
+    }
+    add("core", "rip", 8, "code_ptr", Place::Rip);
+    add("core", "eflags", 4, "flags", Place::Flags);
+    for (name, value) in [("cs", 0x33), ("ss", 0x2b), ("ds", 0), ("es", 0), ("fs", 0), ("gs", 0)] {
+        add("core", name, 4, "int32", Place::Constant(value));
+    }
+    (0..8)
+        .for_each(|n| add("core", &format!("st{n}"), 10, "i387_ext", Place::X87(32 + 16 * n, 10)));
+    for (name, place) in [
+        ("fctrl", Place::X87(0, 2)),
+        ("fstat", Place::X87(2, 2)),
+        ("ftag", Place::Tags),
+        ("fiseg", Place::X87(12, 4)),
+        ("fioff", Place::X87(8, 4)),
+        ("foseg", Place::X87(20, 4)),
+        ("fooff", Place::X87(16, 4)),
+        ("fop", Place::X87(6, 2)),
+    ] {
+        add("core", name, 4, "int32", place);
+    }
+    (0..16).for_each(|n| add("sse", &format!("xmm{n}"), 16, "vec128", Place::Vector(n, 0)));
+    add("sse", "mxcsr", 4, "int32", Place::Mxcsr);
+    add("linux", "orig_rax", 8, "int64", Place::Constant(u64::MAX));
+    add("segments", "fs_base", 8, "int64", Place::FsBase);
+    add("segments", "gs_base", 8, "int64", Place::GsBase);
+    if vector::enabled_components() & vector::YMM_UPPERS != 0 {
+        (0..16).for_each(|n| add("avx", &format!("ymm{n}h"), 16, "uint128", Place::Vector(n, 16)));
+    }
+    if vector::enabled_components() & vector::ZMM_UPPERS != 0 {
+        (16..32).for_each(|n| add("avx512", &format!("xmm{n}"), 16, "vec128", Place::Vector(n, 0)));
+        (16..32)
+            .for_each(|n| add("avx512", &format!("ymm{n}h"), 16, "uint128", Place::Vector(n, 16)));
+        (0..8).for_each(|n| add("avx512", &format!("k{n}"), 8, "uint64", Place::Mask(n)));
+        (0..32)
+            .for_each(|n| add("avx512", &format!("zmm{n}h"), 32, "halves", Place::Vector(n, 32)));
+    }
+    all
+});
+
+pub static DESCRIPTION: LazyLock<String> = LazyLock::new(|| {
+    let flags =
+        FLAGS.map(|(name, bit)| format!(r#"<field name="{name}" start="{bit}" end="{bit}"/>"#));
+    let vectors = LANES.map(|(name, kind, count)| {
+        format!(r#"<vector id="{name}" type="{kind}" count="{count}"/>"#)
+    });
+    let views = LANES.map(|(name, ..)| format!(r#"<field name="{name}" type="{name}"/>"#));
+    // Each feature needs its own types.
+    let types = format!(
+        r#"<flags id="flags" size="4">{}</flags><vector id="halves" type="uint128" count="2"/>{}<union id="vec128">{}<field name="uint128" type="uint128"/></union>"#,
+        flags.concat(),
+        vectors.concat(),
+        views.concat()
+    );
+    let mut text = String::from(
+        r#"<target version="1.0"><architecture>i386:x86-64</architecture><osabi>GNU/Linux</osabi>"#,
+    );
+    for group in ALL.chunk_by(|a, b| a.feature == b.feature) {
+        let _ = write!(text, r#"<feature name="org.gnu.gdb.i386.{}">{types}"#, group[0].feature);
+        for Register { name, size, kind, .. } in group {
+            let _ = write!(text, r#"<reg name="{name}" bitsize="{}" type="{kind}"/>"#, 8 * size);
+        }
+        text += "</feature>";
+    }
+    text + "</target>"
+});
+
+/// The image has one bit for each x87 register, where GDB wants two that say what is in it.
+fn full_tags(image: &[u8]) -> u64 {
+    let top = usize::from(image[3] >> 3 & 7);
+    let tag = |number: usize| {
+        let value = &image[32 + 16 * ((number + 8 - top) % 8)..][..10];
+        let exponent = u16::from_le_bytes([value[8], value[9]]) & 0x7fff;
+        match exponent {
+            _ if image[4] >> number & 1 == 0 => 3,
+            0 if value[..8] == [0; 8] => 1,
+            0 | 0x7fff => 2,
+            _ => 2 * u64::from(value[7] < 0x80),
+        }
+    };
+    (0..8).map(|number| tag(number) << (2 * number)).sum()
+}
+
+impl Register {
+    fn read(&self, from: &Registers) -> Vec<u8> {
+        let word = |value: u64| value.to_le_bytes().to_vec();
+        let mut bytes = match self.place {
+            Place::Gpr(gpr) => word(from[gpr]),
+            Place::Rip => word(from.rip()),
+            Place::Flags => word(from.flags()),
+            Place::Constant(value) => word(value),
+            Place::X87(offset, size) => from.x87()[offset..][..size].to_vec(),
+            Place::Tags => word(full_tags(&from.x87())),
+            Place::Vector(number, offset) => from.vector(number)[offset..].to_vec(),
+            Place::Mask(number) => word(from.mask(number)),
+            Place::Mxcsr => word(from.mxcsr().into()),
+            Place::FsBase => word(from.fs_base()),
+            Place::GsBase => word(from.gs_base()),
+        };
+        bytes.resize(self.size, 0);
+        bytes
+    }
+
+    fn write(&self, to: &mut Registers, bytes: &[u8]) {
+        let word = bytes.iter().take(8).rfold(0, |word, &byte| word << 8 | u64::from(byte));
+        let mut image = to.x87();
+        match self.place {
+            Place::Gpr(gpr) => to[gpr] = word,
+            Place::Rip => to.set_rip(word),
+            Place::Flags => to.set_flags(word),
+            Place::X87(offset, size) => {
+                image[offset..][..size].copy_from_slice(&bytes[..size]);
+                to.set_x87(&image);
+            }
+            Place::Tags => {
+                image[4] =
+                    (0..8).map(|number| u8::from(word >> (2 * number) & 3 != 3) << number).sum();
+                to.set_x87(&image);
+            }
+            Place::Vector(number, offset) => {
+                let whole = [&to.vector(number)[..offset], bytes].concat();
+                to.set_vector(number, &whole);
+            }
+            Place::Mask(number) => to.set_mask(number, word),
+            Place::Mxcsr => to.set_mxcsr(word as u32),
+            Place::FsBase if features::is_canonical(word) => to.fs_base = word,
+            Place::GsBase if features::is_canonical(word) => to.gs_base = word,
+            Place::Constant(_) | Place::FsBase | Place::GsBase => {}
+        }
+    }
+}
+
+/// All registers, in the order of the description.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Values(Vec<u8>);
+
+impl Values {
+    pub fn of(registers: &Registers) -> Self {
+        Self(ALL.iter().flat_map(|register| register.read(registers)).collect())
+    }
+
+    /// Writes only what has changed, since a register that has been written counts as in use.
+    pub fn apply(&self, registers: &mut Registers) {
+        let mut rest = &self.0[..];
+        for register in ALL.iter() {
+            let Some(bytes) = rest.split_off(..register.size) else { return };
+            if register.read(registers) != bytes {
+                register.write(registers, bytes);
+            }
+        }
+    }
+}
+
+impl gdbstub::arch::Registers for Values {
+    type ProgramCounter = u64;
+
+    fn pc(&self) -> u64 {
+        bytemuck::pod_read_unaligned(&self.0[8 * IN_GDB_ORDER.len()..][..8])
+    }
+
+    fn gdb_serialize(&self, mut write_byte: impl FnMut(Option<u8>)) {
+        self.0.iter().for_each(|&byte| write_byte(Some(byte)));
+    }
+
+    fn gdb_deserialize(&mut self, bytes: &[u8]) -> Result<(), ()> {
+        self.0 = bytes.to_vec();
+        Ok(())
+    }
+}
+
+pub enum X86_64 {}
+
+impl gdbstub::arch::Arch for X86_64 {
+    type Usize = u64;
+    type Registers = Values;
+    type BreakpointKind = usize;
+    type RegId = ();
+
+    fn target_description_xml() -> Option<&'static str> {
+        Some(&DESCRIPTION)
+    }
+}
