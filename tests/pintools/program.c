@@ -58,6 +58,12 @@ int main(int argc, char **argv) {
         pthread_t thread;
         pthread_create(&thread, NULL, work, NULL);
         scale(0, 0);
+    } else if (strcmp(argv[1], "patient") == 0) {
+        long sum;
+        alarm(20);
+        if (argc > 2) dprintf(1, "ready\n");
+        while ((sum = add(0, 0, 0, 0, 0, 0, 0)) == 0) usleep(1000);
+        dprintf(1, "%ld\n", sum);
     } else if (strcmp(argv[1], "signal") == 0) {
         signal(SIGFPE, leave);
         scale(0, 0);

@@ -8,7 +8,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use cotter_testkit::{Finished, in_repository, paths_in, run};
+use cotter_testkit::{Background, Finished, assert_in_order, gdb, in_repository, paths_in, run};
 use tempfile::TempDir;
 
 const COTTER: &str = env!("CARGO_BIN_EXE_cotter");
@@ -124,6 +124,41 @@ kill
     let done = kit.succeed(TOOLS, "gdb", &["-nx", "-batch", "-x", "script"]);
     let shown = done.stdout_text();
     assert!(shown.contains("static VOID CountCall() { calls++; }"), "{shown}");
+}
+
+#[test]
+fn a_tool_attaches_and_works_with_gdb() {
+    let kit = kit_with_tools();
+    kit.succeed(TOOLS, "make", &["obj-intel64/debugging.so"]);
+    let start = |line: &str| {
+        Background::start(Command::new("env").args(line.split(' ')).current_dir(kit.path(TOOLS)))
+            .unwrap()
+    };
+
+    let server = start(
+        "../../../pin -appdebug -t obj-intel64/debugging.so -- obj-intel64/program.exe patient",
+    );
+    let said = gdb(
+        &server,
+        "continue; monitor double; maintenance flush register-cache; print $rdi; continue",
+    )
+    .and_then(Background::finish)
+    .unwrap();
+    assert_in_order(
+        &said.all_output(),
+        &["$1 = 14", "(Remote target) exited normally", "Stopped by the tool", "Doubled"],
+    );
+    assert!(server.finish().unwrap().stdout_text().ends_with("\n14\n"));
+
+    let target = start("obj-intel64/program.exe patient loudly");
+    target.await_line("ready").unwrap();
+    let attach = |tool: &str| {
+        start(&format!("../../../pin -pid {} -t {tool}", target.pid())).finish().unwrap()
+    };
+    assert!(attach("missing.so").stdout_text().contains("Unable to resolve tool path"));
+    assert!(attach("obj-intel64/debugging.so -bad").stdout_text().contains("has returned 2"));
+    attach("obj-intel64/debugging.so").succeeded().unwrap();
+    assert!(target.finish().unwrap().stdout_text().ends_with("\n7\n"));
 }
 
 #[test]
@@ -304,8 +339,7 @@ fn every_declared_function_exists_and_every_gap_is_documented() {
             .lines()
             .filter_map(move |line: &str| line.strip_prefix(mark)?.split(", ").nth(index))
     };
-    let mut gaps: Vec<_> =
-        arguments("COTTER_UNSUPPORTED(", 2).chain(arguments("COTTER_NEVER_CALLED(", 0)).collect();
+    let mut gaps: Vec<_> = arguments("COTTER_UNSUPPORTED(", 2).collect();
     listed.sort_unstable();
     gaps.sort_unstable();
     assert_eq!(listed, gaps);

@@ -138,6 +138,13 @@ impl Image {
         self.headers.interpreter.as_deref()
     }
 
+    /// The name by which programs ask for a library, such as `libm.so.6`.
+    pub fn soname(&self) -> Option<&str> {
+        let start = self.headers.dynamic(object::elf::DT_SONAME)? as usize;
+        let rest = self.section_named(".dynstr")?.data().get(start..)?;
+        std::ffi::CStr::from_bytes_until_nul(rest).ok()?.to_str().ok()
+    }
+
     /// Whether it is marked as fit for indirect branch tracking.
     pub fn supports_branch_tracking(&self) -> bool {
         self.headers.x86_features & elf::GNU_PROPERTY_X86_FEATURE_1_IBT != 0

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicI32, AtomicU32};
+use std::sync::atomic::{AtomicI32, AtomicU64};
 use std::sync::{Arc, Mutex};
 
 use crate::constants::*;
@@ -34,23 +34,29 @@ pub enum Event {
     InterceptedSignal,
     InternalException,
     XedDecode,
-    /// It is part of what Cotter does not do.
-    Never,
+    ThreadAttach,
+    ThreadDetach,
+    Detach,
+    DebuggerCommand,
+    DebuggerBreak,
+    DebuggerStep,
+    DebuggerInterruption,
+    BreakpointRequest,
 }
 
 pub struct Callback {
     pub event: Event,
-    function: u64,
+    pub function: u64,
     value: u64,
     order: AtomicI32,
 }
 
-type Handle = &'static Callback;
+pub type Handle = &'static Callback;
 
 /// By order. A change replaces the list, so that a callback can register another.
 static ALL: Mutex<Option<Arc<[Handle]>>> = Mutex::new(None);
 /// A bit for each event that has had a callback.
-static WANTED: AtomicU32 = AtomicU32::new(0);
+static WANTED: AtomicU64 = AtomicU64::new(0);
 
 thread_local!(static CURRENT: Cell<Option<Event>> = const { Cell::new(None) });
 
@@ -65,6 +71,11 @@ impl Callback {
         all[..arguments.len()].copy_from_slice(arguments);
         ffi::call(self.function, &all)
     }
+
+    /// Has a function of the header's make the call.
+    pub fn call_through(&self, glue: u64, arguments: &[u64]) -> u64 {
+        ffi::call(glue, &[&[self.function], arguments, &[self.value]].concat())
+    }
 }
 
 fn change(edit: impl FnOnce(&mut Vec<Handle>)) {
@@ -73,6 +84,10 @@ fn change(edit: impl FnOnce(&mut Vec<Handle>)) {
     edit(&mut list);
     list.sort_by_key(|callback| callback.order.load(Relaxed));
     *all = Some(list.into());
+}
+
+pub fn remove(is_unwanted: impl Fn(&Callback) -> bool) {
+    change(|list| list.retain(|it| !is_unwanted(it)));
 }
 
 pub fn all() -> Arc<[Handle]> {
@@ -85,7 +100,7 @@ pub fn current() -> Option<Event> {
 }
 
 impl Event {
-    fn add(self, function: u64, value: u64) -> Handle {
+    pub fn add(self, function: u64, value: u64) -> Handle {
         let callback = &*Box::leak(Box::new(Callback::new(self, function, value)));
         change(|list| list.push(callback));
         WANTED.fetch_or(1 << self as u32, Release);
@@ -197,10 +212,6 @@ pub extern "C" fn PIN_AddXedDecodeCallbackFunction(function: u64) {
     Event::XedDecode.add(function, 0);
 }
 
-pub extern "C" fn cotter_idle_callback() -> Handle {
-    Event::Never.add(0, 0)
-}
-
 pub extern "C" fn PIN_AddForkFunction(point: u32, function: u64, value: u64) -> Handle {
     let event = match point {
         FPOINT_BEFORE => Event::BeforeFork,
@@ -212,7 +223,7 @@ pub extern "C" fn PIN_AddForkFunction(point: u32, function: u64, value: u64) -> 
 }
 
 pub extern "C" fn PIN_RemoveFiniFunctions() {
-    change(|list| list.retain(|it| !matches!(it.event, Event::Fini | Event::UnlockedFini)));
+    remove(|it| matches!(it.event, Event::Fini | Event::UnlockedFini));
 }
 
 pub extern "C" fn CALLBACK_SetExecutionOrder(callback: Handle, order: i32) {

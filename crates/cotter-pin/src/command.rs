@@ -9,10 +9,11 @@ use crate::ffi::lock;
 use crate::memory::{Wishes, parse_range};
 use crate::messages::{ERROR_FILE, PIN_LOG, START, TOOL_LOG, console, fail};
 use crate::text::{parse_flag, parse_integer};
-use crate::{cache, loader, process};
+use crate::{attachment, cache, debugger, loader, pause, process};
 
 const HELP: &str = "\
 Usage: pin [SWITCHES] [-t TOOL.so [TOOL'S SWITCHES]] -- PROGRAM [ARGUMENTS]
+       pin [SWITCHES] -pid PID [-t TOOL.so [TOOL'S SWITCHES]]
 
 General switches
   -follow_execv               Run the programs that this one executes under the tool too
@@ -24,6 +25,13 @@ General switches
   -assert_check_inline        Fail if a routine with IARG_CHECK_INLINE always needs a full call
   -tool_load_option deepbind  Prefer the symbols of the tool's own libraries
   -version, -help
+
+Debugger switches
+  -appdebug                   Wait for GDB before the program's first instruction
+  -appdebug_enable            Let GDB connect while the program runs
+  -appdebug_server_port PORT  Listen there, instead of at a free port
+  -appdebug_allow_remote      Listen for other machines too; any user there can then run code here
+  -appdebug_silent            Do not print how to connect
 
 Memory switches
   -cc_memory_size BYTES       The most memory for translated code
@@ -39,7 +47,7 @@ Memory switches
 const IDLE_FLAGS: &str = "ifeellucky mt xyzzy slow_asserts smc_support smc_strict smc_check_all \
     statistic late_injection inline_bridge jit_all_exits liveness nocmov use_sahf sa_canonical \
     virtual_segments recycle_rtn txrep bridge_save_mxcsr bridge_save_x87 bridge_set_mxcsr \
-    allow_AVX_support log_server appdebug_silent";
+    allow_AVX_support log_server";
 const IDLE_SETTINGS: &str = "injection tool_exit_timeout mesgon mesgoff p32 p64 inline_maxlen \
     max_jit_recursion_level max_rtn region_max_bbls";
 
@@ -52,6 +60,7 @@ pub struct Command {
     /// Where in `line` the tool's path is.
     pub tool_position: usize,
     pub program: Vec<OsString>,
+    pid: Option<u32>,
     pub is_standalone: bool,
     pub follows_exec: bool,
     pub never_inlines: bool,
@@ -60,6 +69,13 @@ pub struct Command {
     pub pause: u64,
     pub checks_inlining: bool,
     pub memory: Wishes,
+}
+
+impl Command {
+    /// The process to attach to. After an `exec` that is followed, the line names a program too.
+    pub fn target(&self) -> Option<u32> {
+        self.pid.filter(|_| self.program.is_empty())
+    }
 }
 
 static COMMAND: OnceLock<Command> = OnceLock::new();
@@ -126,7 +142,7 @@ fn parse(line: Vec<OsString>) -> Command {
             "unique_error_file" => are_errors_unique = flag(take(true)),
             "logfile" => log = Some(take(false)),
             "error_file" => errors = Some(take(false)),
-            "pause_tool" => command.pause = number(take(false)),
+            "pause_tool" | "pause" => command.pause = number(take(false)),
             "tool_load_option" => command.binds_deeply = take(false) == "deepbind",
             "cc_memory_size" | "cc_memory_size_64" => {
                 cache::set_limit(number(take(false)) as usize)
@@ -146,11 +162,23 @@ fn parse(line: Vec<OsString>) -> Command {
                 obstacle = Some("-probe is not supported: Cotter has no probe mode yet".into())
             }
             "probe" => {}
-            "pid" => fail!("-pid is not supported: Cotter cannot attach or detach yet"),
+            "pid" => command.pid = Some(number(take(false)) as u32),
+            "appdebug" => {
+                let (mode, is_set) = (&mut *lock(&debugger::MODE), flag(take(true)));
+                (mode.is_enabled, mode.stops_at_entry) = (mode.is_enabled || is_set, is_set);
+            }
+            "appdebug_enable" => lock(&debugger::MODE).is_enabled |= flag(take(true)),
+            "appdebug_silent" => lock(&debugger::MODE).is_silent = flag(take(true)),
+            "appdebug_allow_remote" => lock(&debugger::MODE).allows_remote = flag(take(true)),
+            "appdebug_server_port" => {
+                let port = number(take(false)).try_into();
+                lock(&debugger::MODE).port =
+                    port.unwrap_or_else(|_| fail!("{switch} takes a port"));
+            }
             _ if is_among(IDLE_FLAGS) => _ = take(true),
             _ if is_among(IDLE_SETTINGS) => _ = take(false),
             _ if name.starts_with("appdebug") => {
-                fail!("{switch} is not supported: Cotter has no debugger interface yet")
+                fail!("{switch} is not supported: Cotter serves one GDB, for the first program")
             }
             "pin_image_memory_range" => {
                 fail!("{switch} is not supported: the system chooses where Cotter's binary goes")
@@ -193,9 +221,21 @@ pub fn main(line: Vec<OsString>) -> ExitCode {
     if !command.program.is_empty() && cotter::will_restart() {
         process::PIN_StartProgram(None);
     }
+    // The tool runs only in the program's process.
+    if let Some(pid) = command.target().filter(|_| !attachment::begin()) {
+        pause::in_command(pid);
+        process::PIN_StartProgram(None);
+    }
     command.memory.impose();
     match &command.tool {
-        Some(tool) => std::process::exit(loader::run_tool(tool, command)),
-        None => process::PIN_StartProgram(None),
+        Some(tool) => {
+            let status = loader::run_tool(tool, command);
+            attachment::decline(&format!("the tool's main has returned {status}"));
+            std::process::exit(status)
+        }
+        None => {
+            pause::before_tool();
+            process::PIN_StartProgram(None)
+        }
     }
 }

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use cotter::Gpr::{Rax, Rdi, Rdx, Rsi};
 use cotter::{
     ContextChange, Delivery, Exec, Exit, Fork, Image, Registers, Report, Signal, StoppedThread,
-    SystemCall, Tool, Trace,
+    SystemCall, Tool, Trace, gdb,
 };
 
 use crate::callbacks::Event;
@@ -21,7 +21,7 @@ use crate::ffi::lock;
 use crate::images::replay;
 use crate::insert::buffers;
 use crate::threads::{self, PIN_ThreadId, State, THREAD_ID, Thread};
-use crate::{code, exceptions, images, locks, process, thread_locals};
+use crate::{attachment, code, debugger, exceptions, images, locks, process, thread_locals};
 
 /// The Cotter tool that stands for a pintool.
 pub struct Pin;
@@ -33,6 +33,15 @@ static PID: AtomicU32 = AtomicU32::new(0);
 /// The threads that are in `clone`, by the arguments that the new thread will find in its registers.
 static CLONES: Mutex<Vec<([u64; 2], u32)>> = Mutex::new(Vec::new());
 static IS_ENDING: AtomicBool = AtomicBool::new(false);
+static IS_DETACHING: AtomicBool = AtomicBool::new(false);
+
+pub fn is_detaching() -> bool {
+    IS_DETACHING.load(Relaxed)
+}
+
+pub fn begin_run() {
+    IS_DETACHING.store(false, Relaxed);
+}
 
 pub fn is_ending() -> bool {
     IS_ENDING.load(Relaxed)
@@ -77,6 +86,7 @@ impl Tool for Pin {
     fn image_loaded(&'static self, image: &Image) {
         if threads::state().is_none() {
             threads::assume_id(0);
+            crate::pause::after_takeover();
         }
         if !replay::is_on() {
             images::loaded(image);
@@ -100,6 +110,7 @@ impl Tool for Pin {
         command().memory.provide_reserved();
         replay::start();
         Event::ProgramStart.announce(&[]);
+        debugger::start();
     }
 
     fn thread_start(&'static self, thread: &mut Thread) {
@@ -110,6 +121,9 @@ impl Tool for Pin {
         drop(clones);
         threads::start(thread);
         buffers::start(thread.state());
+        if thread.is_adopted() {
+            with_context(Event::ThreadAttach, thread, |it| [id(), it.address()]);
+        }
         with_context(Event::ThreadStart, thread, |it| [id(), it.address(), 0]);
     }
 
@@ -120,7 +134,10 @@ impl Tool for Pin {
         }
         let (id, mut context) = (thread.get(THREAD_ID), Context::of_stopped(thread));
         buffers::drain(id, &mut context);
-        Event::ThreadFini.announce(&[id, context.address(), code_of(exit)]);
+        match exit {
+            Exit::Detach => Event::ThreadDetach.announce(&[id, context.address()]),
+            _ => Event::ThreadFini.announce(&[id, context.address(), code_of(exit)]),
+        }
         state.buffers.into_iter().for_each(|buffer| buffers::PIN_DeallocateBuffer(0, buffer));
         threads::end(id as u32);
         if !is_ending() {
@@ -199,13 +216,30 @@ impl Tool for Pin {
         event.announce(&[id(), context.address()]);
     }
 
+    fn debugger_command(
+        &'static self,
+        thread: &mut StoppedThread,
+        command: &str,
+    ) -> Option<String> {
+        debugger::interpret(thread, command)
+    }
+
+    fn debugger_stop(&'static self, thread: &mut StoppedThread, cause: gdb::Stop) -> bool {
+        debugger::intercept(thread, cause)
+    }
+
+    fn debugger_breakpoint(&'static self, address: u64, is_set: bool) -> bool {
+        debugger::offer_breakpoint(address, is_set)
+    }
+
     fn exec(&'static self, exec: &mut Exec) {
         process::follow(exec);
     }
 
     fn about_to_exit(&'static self, exit: Exit) {
         IS_REPLACED.store(exit == Exit::Exec, Relaxed);
-        if exit != Exit::Exec {
+        IS_DETACHING.store(exit == Exit::Detach, Relaxed);
+        if !matches!(exit, Exit::Exec | Exit::Detach) {
             IS_ENDING.store(true, Relaxed);
             Event::PrepareForFini.announce(&[]);
             Event::UnlockedFini.announce(&[code_of(exit)]);
@@ -213,7 +247,9 @@ impl Tool for Pin {
     }
 
     fn finish(&'static self, report: &mut Report) -> std::io::Result<()> {
-        if report.exit() != Exit::Exec {
+        if report.exit() == Exit::Detach {
+            attachment::conclude_detach();
+        } else if report.exit() != Exit::Exec {
             replay::finish();
             Event::Fini.announce(&[code_of(report.exit())]);
             thread_locals::destroy();

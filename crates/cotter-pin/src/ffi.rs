@@ -37,6 +37,11 @@ impl Text {
         })
     }
 
+    /// What a function of the tool's has returned.
+    pub fn at(address: u64) -> Option<Self> {
+        (address != 0).then_some(Self(address as *const c_char))
+    }
+
     pub fn lasting(text: impl AsRef<[u8]>) -> Self {
         Self(c_string(text).into_raw())
     }

@@ -6,11 +6,13 @@
 
 #![allow(non_snake_case, clippy::upper_case_acronyms)]
 
+mod attachment;
 mod cache;
 mod callbacks;
 mod code;
 mod command;
 mod context;
+mod debugger;
 mod events;
 mod exceptions;
 mod ffi;
@@ -22,6 +24,7 @@ mod loader;
 mod locks;
 mod memory;
 mod messages;
+mod pause;
 mod process;
 mod register_values;
 mod registers;

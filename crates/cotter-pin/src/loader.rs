@@ -14,7 +14,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::command::Command;
 use crate::ffi::{self, c_string};
-use crate::messages::{console, fail};
+use crate::messages::fail;
 
 include!(concat!(env!("OUT_DIR"), "/exports.rs"));
 
@@ -116,6 +116,7 @@ pub fn run_tool(given: &Path, command: &Command) -> i32 {
     let path = given
         .canonicalize()
         .unwrap_or_else(|error| fail!("Unable to resolve tool path {shown}: {error}"));
+    crate::attachment::enter_programs_folder();
     let file = ImageFile::open(&path)
         .unwrap_or_else(|error| fail!("cannot load the tool {shown}: {error}"));
     let names = file.section_named(".dynstr").map_or(&[][..], |section| section.data());
@@ -145,14 +146,7 @@ pub fn run_tool(given: &Path, command: &Command) -> i32 {
     });
     let main =
         tool.symbol("main").unwrap_or_else(|| fail!("the tool {shown} does not export `main`"));
-    if command.pause > 0 {
-        let (pid, seconds) = (std::process::id(), command.pause);
-        console(
-            format!("Pausing for {seconds} seconds to attach to process with pid {pid}\n")
-                .as_bytes(),
-        );
-        std::thread::sleep(std::time::Duration::from_secs(seconds));
-    }
+    crate::pause::before_tool();
     unsafe extern "C" {
         static environ: u64;
     }

@@ -51,6 +51,15 @@ pub fn console(text: &[u8]) {
     let _ = out.write_all(text).and_then(|()| out.flush());
 }
 
+/// Prints `text`, and logs it if there is a log.
+pub fn announce(text: &str) {
+    console(text.as_bytes());
+    Some(lock(&PIN_LOG))
+        .filter(|log| log.file.is_some())
+        .into_iter()
+        .for_each(|mut log| log.write(text.as_bytes()));
+}
+
 /// Returns whether there is an error file.
 fn write_error(text: &str, kind: u32, is_fatal: bool, arguments: &[String]) -> bool {
     let escape = |text: &str| {
@@ -71,6 +80,7 @@ fn write_error(text: &str, kind: u32, is_fatal: bool, arguments: &[String]) -> b
 }
 
 fn end(prefix: &str, text: &str, kind: u32, arguments: &[String]) -> ! {
+    crate::attachment::decline(text.trim_end());
     let line = format!("{prefix}{}\n", text.trim_end());
     lock(&PIN_LOG).write(line.replacen(": ", ":  ", 1).as_bytes());
     Some(lock(&TOOL_LOG))

@@ -16,12 +16,18 @@ use crate::events::Pin;
 use crate::ffi::{self, Name, Text};
 use crate::loader::TOOL_PATH;
 use crate::messages::fail;
-use crate::{knobs, locks, memory, threads};
+use crate::{attachment, debugger, knobs, locks, memory, threads};
 
 static HAS_CONCURRENT_SYSTEM_CALLS: AtomicBool = AtomicBool::new(false);
+static HAS_STARTED: AtomicBool = AtomicBool::new(false);
 static AUXILIARY_VECTOR: OnceLock<Vec<[u64; 2]>> = OnceLock::new();
 pub static INHERITED_ADDRESS_SPACE_LIMIT: LazyLock<Option<u64>> =
     LazyLock::new(memory::address_space_limit);
+
+/// Whether the tool's `main` has asked for the program to start.
+pub fn has_started() -> bool {
+    HAS_STARTED.load(Relaxed)
+}
 
 pub fn has_concurrent_system_calls() -> bool {
     HAS_CONCURRENT_SYSTEM_CALLS.load(Relaxed)
@@ -48,11 +54,16 @@ pub extern "C" fn PIN_SetAllowedConcurrentCallbacks(configuration: &mut u32, kin
 
 pub extern "C" fn PIN_StartProgram(configuration: Option<&u32>) -> ! {
     let command = command();
-    if command.program.is_empty() {
-        fail!("Missing application name: it goes after --");
-    }
+    let mut options = match command.target() {
+        Some(pid) => Options::for_process(pid),
+        None if command.program.is_empty() => fail!("Missing application name: it goes after --"),
+        None => Options::new(&command.program),
+    };
+    options.stays = true;
+    debugger::configure(&mut options);
+    attachment::commit();
+    HAS_STARTED.store(true, Relaxed);
     HAS_CONCURRENT_SYSTEM_CALLS.store(configuration == Some(&PIN_CALLBACK_TYPE_SYSCALL), Relaxed);
-    let mut options = Options::new(&command.program);
     // A handler, or a debugger, must see the routine's own code and registers.
     options.no_inline =
         command.never_inlines || command.pause > 0 || Event::InternalException.is_wanted();
@@ -64,6 +75,7 @@ pub extern "C" fn PIN_StartProgram(configuration: Option<&u32>) -> ! {
     options.cache_size = crate::cache::limit();
     crate::exceptions::prepare();
     let failure = cotter::try_run(Pin, &options, &ReportOptions::default());
+    command.target().inspect(|_| attachment::refuse(&failure));
     // Scripts look for the C library's spelling of the reason.
     let (program, reason) = failure.rsplit_once(": ").unwrap_or(("Cotter", &failure));
     let (initial, rest) = reason.split_at(reason.ceil_char_boundary(1));
@@ -127,6 +139,10 @@ pub extern "C" fn PIN_ToolFullPath() -> Text {
 
 pub extern "C" fn PIN_GetPid() -> u32 {
     std::process::id()
+}
+
+pub fn set_auxiliary_vector(entries: Vec<[u64; 2]>) {
+    AUXILIARY_VECTOR.get_or_init(|| entries.into_iter().take_while(|it| it[0] != 0).collect());
 }
 
 /// `first` is the state at the program's first instruction.

@@ -108,6 +108,8 @@ pub fn own_state<'a>() -> &'a mut State {
 /// Ids in use. The first of the program's threads has 0, even if the tool's own come sooner.
 static IDS: Mutex<BTreeSet<u32>> = Mutex::new(BTreeSet::new());
 static UIDS: [AtomicU64; MAX_THREADS] = [const { AtomicU64::new(0) }; _];
+/// The kernel's ids of the program's threads, or zero.
+static OS_IDS: [AtomicU32; MAX_THREADS] = [const { AtomicU32::new(0) }; _];
 static DATA: [[AtomicU64; KEYS]; MAX_THREADS] = [const { [const { AtomicU64::new(0) }; _] }; _];
 /// The keys in use, as bits, and their destructors.
 static KEYS_IN_USE: AtomicU64 = AtomicU64::new(0);
@@ -137,6 +139,7 @@ pub fn assume_id(id: u32) {
 
 pub fn start(thread: &mut Thread) {
     assume_id(take_id(0));
+    OS_IDS[PIN_ThreadId() as usize].store(thread.os_id(), Relaxed);
     thread.state().thread = std::ptr::from_mut(thread) as usize;
     STATE.set(ffi::address(&raw mut *thread.state()));
     if let Some((context, parent)) = take_spawned(thread) {
@@ -163,7 +166,16 @@ pub fn end(id: u32) {
             data.store(0, Release);
         }
     }
+    OS_IDS[id as usize].store(0, Relaxed);
+    // After a detach, the first thread gets the first id again.
+    if crate::events::is_detaching() {
+        UIDS[id as usize].store(0, Relaxed);
+    }
     lock(&IDS).remove(&id);
+}
+
+pub fn os_id(id: u32) -> Option<u32> {
+    Some(OS_IDS.get(id as usize)?.load(Relaxed)).filter(|&it| it != 0)
 }
 
 pub extern "C" fn PIN_ThreadId() -> u32 {

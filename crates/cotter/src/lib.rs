@@ -14,7 +14,7 @@
 //! | Change the program | [`Thread`], [`Registers`], [`Instruction::delete`], [`Listing::replace`] |
 //! | Follow events | [`Tool`] |
 //! | Control the run | [`stop_threads`], [`remove_instrumentation`], [`read_memory`], [`detach`], [`exit`] |
-//! | Work with GDB | [`Options::gdb`], [`Tool::debugger_command`], [`Thread::stop_for_debugger`] |
+//! | Work with GDB | [`gdb`] |
 //! | Keep out of the program's way | [`Layout`], [`limit_heap`], [`provide_memory`] |
 //! | Call C functions from traces | [`raw`] |
 //! | Keep routines small | [`stop_inlining`], [`Tool::SEES_HOT_TRACES`] |
@@ -35,17 +35,18 @@ pub mod testing;
 mod x86;
 
 pub use api::arg;
+pub use api::attachment::{Attachment, CannotAttach, attach, detach, is_detached};
 pub use api::buffer::Buffer;
 pub use api::code::{Access, Block, Instruction, Operand, Trace};
 pub use api::control::{
-    AlreadyStopping, BadAddress, CannotAttach, HeldThreads, attach, blocking, cache_memory,
-    debugger_address, detach, exit, fail, hold_threads, intercept_signal, is_debugger_connected,
-    is_detached, is_interrupted, keep_across_exec, provide_memory, read_memory, read_string,
+    AlreadyStopping, BadAddress, HeldThreads, blocking, cache_memory, exit, fail, hold_threads,
+    intercept_signal, is_interrupted, keep_across_exec, provide_memory, read_memory, read_string,
     read_value, remove_instrumentation, remove_instrumentation_in, stop_inlining, stop_threads,
     take_kept_file, thread_id, write_memory,
 };
 pub use api::counter::Counter;
 pub use api::events::{ContextChange, Delivery, Exec, Fork, Signal, SystemCall};
+pub use api::gdb;
 pub use api::image::{Image, ImageRole, image_at, images};
 pub use api::listing::{Listing, Original};
 pub use api::options::{Options, ReportOptions};

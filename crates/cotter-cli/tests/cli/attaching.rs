@@ -153,6 +153,16 @@ fn the_program_outlives_a_command_that_is_killed() {
 }
 
 #[test]
+fn closed_standard_descriptors_stay_closed() {
+    let scratch = Scratch::new();
+    let script = "import os; i, o = os.dup(0), os.dup(1); os.closerange(0, 3); os.write(o, b'ready\\n'); os.read(i, 1)";
+    let target = start(&scratch, &["python3", "-c", script]);
+    let before = footprint(&target).1;
+    count(&visit(&scratch, &target, "icount --duration 10ms"));
+    assert_eq!(footprint(&target).1, before);
+}
+
+#[test]
 fn interpreters_survive() {
     let scratch = Scratch::new();
     let python = "import sys, threading\n\
@@ -162,8 +172,17 @@ fn interpreters_survive() {
     let node = "const t = setInterval(() => { let s = 0; for (let i = 0; i < 1e5; i++) s += i;\
         if (s != 4999950000) process.exit(1) }, 1); console.log('ready');\
         process.stdin.resume().on('end', () => { clearInterval(t); console.log('ok') })";
-    for words in [["python3", "-c", python], ["node", "-e", node]] {
-        let target = start(&scratch, &words);
+    let java = "class Main { public static void main(String[] words) throws Exception {\
+        Thread worker = new Thread(() -> { for (;;) { var all = new java.util.ArrayList<Long>();\
+        for (long i = 0; i < 9999; i++) all.add(i);\
+        if (all.stream().reduce(0L, Long::sum) != 49985001) System.exit(1); } });\
+        worker.setDaemon(true); worker.start(); System.out.println(\"ready\");\
+        System.in.read(); System.out.println(\"ok\"); } }";
+    fs::write(scratch.path("Main.java"), java).unwrap();
+    let all: [&[&str]; 3] =
+        [&["python3", "-c", python], &["node", "-e", node], &["java", "../Main.java"]];
+    for words in all {
+        let target = start(&scratch, words);
         (0..3)
             .for_each(|_| assert!(count(&visit(&scratch, &target, "icount --duration 0.2s")) > 0));
         assert_unharmed(target);

@@ -115,7 +115,9 @@ impl Tables {
                 programs.next_back().and_then(|it| it.file.interpreter()).map(Into::into)
             }
             Some(ImageRole::Library) => {
-                crate::threads::state().and_then(|state| state.opened.take())
+                // After an attach, the loader's path can only be inferred.
+                let opened = crate::threads::state().and_then(|state| state.opened.take());
+                opened.or_else(|| Some(file.path().with_file_name(file.soname()?)))
             }
             _ => None,
         };
@@ -176,7 +178,9 @@ pub fn unloaded(image: &cotter::Image) {
 }
 
 fn unload(handle: Handle) {
-    Event::ImageUnload.announce(&[handle.into()]);
+    if !crate::events::is_detaching() {
+        Event::ImageUnload.announce(&[handle.into()]);
+    }
     tables().images[handle].is_listed = false;
     // Fini callbacks look routines up.
     if !crate::events::is_ending() {

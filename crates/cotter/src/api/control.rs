@@ -17,7 +17,7 @@ use crate::engine::regions::Region;
 use crate::engine::{self, Engine, Seat};
 use crate::linux::descriptors::Role;
 use crate::linux::mapping::PAGE;
-use crate::linux::{attach, memory, signal};
+use crate::linux::{memory, signal};
 use crate::x86::{Local, read_slot};
 
 /// The program has no memory at an address, or none that allows the access.
@@ -269,56 +269,4 @@ pub fn exit(status: u8) -> ! {
     loop {
         std::thread::park();
     }
-}
-
-/// Lets the program go on natively. It returns at once, and each thread soon stops where its state is
-/// exact. The run then ends with [`Exit::Detach`](crate::Exit::Detach), and with all the events of an end.
-///
-/// The tool's own threads live on, and one of them can [`attach`] again.
-///
-/// ```
-/// # use cotter::Tool;
-/// # use std::{thread, time::Duration};
-/// # struct Example;
-/// # impl Tool for Example {
-/// #     type State = ();
-/// /// Observes one second in ten.
-/// fn program_start(&self) {
-///     thread::spawn(|| {
-///         thread::sleep(Duration::from_secs(1));
-///         cotter::detach();
-///         thread::sleep(Duration::from_secs(9));
-///         cotter::attach().expect("the process may trace itself");
-///     });
-/// }
-/// # }
-/// ```
-pub fn detach() {
-    attach::detach();
-}
-
-/// Whether a [`detach`] is complete, and no [`attach`] has followed.
-pub fn is_detached() -> bool {
-    Seat::current_process().is_some_and(|process| process.departure.is_complete())
-}
-
-/// Why [`attach`] has left the program as it was.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("cannot attach: {0}")]
-pub struct CannotAttach(String);
-
-/// Takes the program over again, and starts a new run of the tool, in which counters keep their values.
-/// Call it from a thread of the tool's own. It first waits for a [`detach`] that is in progress.
-pub fn attach() -> Result<(), CannotAttach> {
-    attach::attach_again().map_err(CannotAttach)
-}
-
-/// Where GDB can connect, if [`Options::gdb`](crate::Options::gdb) was given.
-pub fn debugger_address() -> Option<std::net::SocketAddr> {
-    crate::debugger::address()
-}
-
-/// Whether a GDB is connected.
-pub fn is_debugger_connected() -> bool {
-    crate::debugger::is_connected()
 }

@@ -1,11 +1,13 @@
 //! What tools see.
 
 pub mod arg;
+pub mod attachment;
 pub mod buffer;
 pub mod code;
 pub mod control;
 pub mod counter;
 pub mod events;
+pub mod gdb;
 pub mod image;
 pub mod listing;
 pub mod options;

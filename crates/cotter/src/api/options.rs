@@ -55,6 +55,11 @@ pub struct Options {
     #[arg(long, value_name = "TIME", requires = "pid", conflicts_with = "command", value_parser = humantime::parse_duration)]
     pub duration: Option<Duration>,
 
+    /// With [`Self::pid`], the call returns as soon as the process has been taken over. The tool stays
+    /// as if it had launched the program: with the program's output, and through `fork` and `exec`.
+    #[arg(skip)]
+    pub stays: bool,
+
     /// Wait for GDB at this port of the loopback address, or at ADDRESS:PORT; 0 picks a free port
     #[arg(long, value_name = "PORT", value_parser = parse_address)]
     pub gdb: Option<SocketAddr>,
@@ -62,6 +67,14 @@ pub struct Options {
     /// With --gdb, let the program run until GDB connects
     #[arg(long, requires = "gdb")]
     pub no_wait: bool,
+
+    /// With [`Self::gdb`], say on stderr how to connect.
+    #[arg(skip = true)]
+    pub announces_gdb: bool,
+
+    /// With [`Self::gdb`], show GDB a target with no pid, as Pin does. It then has no symbols for the vDSO.
+    #[arg(skip)]
+    pub hides_pid_from_gdb: bool,
 
     /// The program, which is looked for on PATH, and its arguments
     #[arg(value_name = "PROGRAM", required_unless_present = "pid", trailing_var_arg = true)]
@@ -107,7 +120,10 @@ impl Options {
 
     fn with_command(command: Vec<OsString>) -> Self {
         Self {
+            stays: false,
             gdb: None,
+            announces_gdb: true,
+            hides_pid_from_gdb: false,
             no_wait: false,
             pid: None,
             duration: None,

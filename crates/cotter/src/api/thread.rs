@@ -109,8 +109,13 @@ impl<T: Tool> Thread<T> {
         self.0.is_diverted = true;
     }
 
+    /// Whether it was running already when Cotter attached.
+    pub fn is_adopted(&self) -> bool {
+        self.0.os.is_adopted
+    }
+
     /// Stops the program here for GDB, which prints `message`, and returns when GDB lets it go on.
-    /// With no GDB [connected](crate::is_debugger_connected), it returns `false` at once.
+    /// With no GDB [connected](crate::gdb::is_connected), it returns `false` at once.
     pub fn stop_for_debugger(&mut self, message: impl Into<String>) -> bool {
         self.0.stop_in_routine(crate::debugger::Reason::Tool(message.into()))
     }

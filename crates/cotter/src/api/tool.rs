@@ -7,6 +7,7 @@ use std::process::ExitCode;
 
 use clap::{Args, Parser};
 
+use crate::gdb;
 use crate::linux::direct_calls;
 use crate::linux::launch::launch;
 use crate::message::notice;
@@ -116,6 +117,17 @@ pub trait Tool: Sized + Send + Sync + 'static {
         command: &str,
     ) -> Option<String> {
         None
+    }
+
+    /// GDB is about to hear that the program has stopped, and the tool may change each thread first.
+    /// `false` drops a breakpoint or a step, and the program goes on.
+    fn debugger_stop(&'static self, thread: &mut StoppedThread, cause: gdb::Stop) -> bool {
+        true
+    }
+
+    /// GDB sets or clears a breakpoint. With `true` the tool takes it over, and Cotter does not stop there.
+    fn debugger_breakpoint(&'static self, address: u64, is_set: bool) -> bool {
+        false
     }
 
     /// The program forks.

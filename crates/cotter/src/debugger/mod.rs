@@ -10,6 +10,7 @@ mod registers;
 mod server;
 mod signals;
 mod target;
+mod wire;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::io::Write;
@@ -22,7 +23,7 @@ use std::sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 pub use points::instrument;
 
 use crate::Exit;
-use crate::engine::{Thread, lock_across_forks};
+use crate::engine::{Thread, engine, lock_across_forks};
 use crate::linux::signal::SigInfo;
 use crate::linux::sys;
 use points::{Points, Watchpoint};
@@ -32,6 +33,14 @@ static IS_ACTIVE: AtomicBool = AtomicBool::new(false);
 /// Whether [`State::chosen`] is set.
 static HAS_CHOSEN: AtomicBool = AtomicBool::new(false);
 static SERVER: OnceLock<Server> = OnceLock::new();
+
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
+pub struct Settings {
+    pub address: SocketAddr,
+    pub waits: bool,
+    pub announces: bool,
+    pub hides_pid: bool,
+}
 
 struct Server {
     address: SocketAddr,
@@ -46,6 +55,7 @@ struct State {
     /// Until the server's thread takes it.
     listener: Option<TcpListener>,
     is_connected: bool,
+    is_stopped: bool,
     events: VecDeque<Event>,
     /// The threads that may not go on, by the kernel's ids.
     waiting: BTreeSet<u32>,
@@ -68,6 +78,8 @@ pub enum Reason {
     Breakpoint(u64),
     Watchpoint(Watchpoint),
     Step,
+    /// The thread has ended in a step, so another reports that.
+    Ended,
     /// The user has pressed Ctrl-C.
     Interrupt,
     Signal(i32),
@@ -95,6 +107,9 @@ fn server() -> Option<&'static Server> {
 
 /// Starts to listen. It comes before the program is touched, since it may fail.
 pub fn listen(address: SocketAddr) -> Result<(), String> {
+    if is_active() {
+        return Ok(());
+    }
     let make = || {
         let listener = TcpListener::bind(address)?;
         let (address, bell) = (listener.local_addr()?, UnixStream::pair()?);
@@ -115,6 +130,29 @@ pub fn address() -> Option<SocketAddr> {
 
 pub fn is_connected() -> bool {
     server().is_some_and(|server| server.state().is_connected)
+}
+
+pub fn is_stopped() -> bool {
+    server().is_some_and(|server| server.state().is_stopped)
+}
+
+/// Returns the message that the stop had. If `edit` gives none, it is dropped.
+pub fn edit_pending_stop(tid: u32, edit: impl FnOnce(&String) -> Option<String>) -> Option<String> {
+    let events = &mut server()?.state().events;
+    let at = events.iter().position(|it| it.tid == tid)?;
+    let Reason::Tool(message) = &mut events[at].reason else { return None };
+    let before = message.clone();
+    match edit(message) {
+        Some(edited) => *message = edited,
+        None => _ = events.remove(at),
+    }
+    Some(before)
+}
+
+pub fn reclaim_breakpoint(address: u64) {
+    if server().is_some_and(|server| server.state().points.delegated.remove(&address)) {
+        engine().retranslate(address..address.saturating_add(1));
+    }
 }
 
 /// The child of a fork runs undisturbed.
@@ -148,7 +186,7 @@ impl Server {
         let mut state = self.state();
         HAS_CHOSEN.store(chosen.is_some(), Relaxed);
         state.waiting.retain(|tid| chosen.as_ref().is_some_and(|it| !it.contains(tid)));
-        state.chosen = chosen;
+        (state.chosen, state.is_stopped) = (chosen, false);
         self.changed.notify_all();
     }
 
@@ -163,15 +201,15 @@ impl Server {
 }
 
 impl Thread {
-    /// This is the program's first thread, and the tool has been told of it.
-    pub fn start_debugger(&mut self, waits: bool) {
-        let Some((server, listener)) =
-            server().and_then(|it| Some((it, it.state().listener.take()?)))
-        else {
-            return;
-        };
-        std::thread::spawn(move || server::run(server, &listener));
-        self.orders.due = waits.then_some(Reason::Start);
+    /// This is the program's first thread.
+    pub fn start_debugger(&mut self) {
+        let Some((server, settings)) = server().zip(engine().settings.debugger) else { return };
+        let Some(listener) = server.state().listener.take() else { return };
+        std::thread::spawn(move || server::run(server, &listener, settings.hides_pid));
+        if settings.announces {
+            crate::message::notice!("connect GDB with: target remote {}", server.address);
+        }
+        self.orders.due = settings.waits.then_some(Reason::Start);
     }
 
     fn tid(&self) -> u32 {
@@ -235,6 +273,14 @@ impl Thread {
     pub fn note_step(&mut self) {
         if self.orders.is_stepping {
             self.orders.due.get_or_insert(Reason::Step);
+        }
+    }
+
+    /// The thread has ended.
+    pub fn note_end(&self) {
+        if let Some(server) = server().filter(|_| self.orders.is_stepping) {
+            server.state().events.push_back(Event { tid: self.tid(), reason: Reason::Ended });
+            server.ring();
         }
     }
 

@@ -21,6 +21,8 @@ pub struct Watchpoint {
 #[derive(Default)]
 pub struct Points {
     pub breakpoints: BTreeSet<u64>,
+    /// Those of them that the tool sees to.
+    pub delegated: BTreeSet<u64>,
     pub watchpoints: Vec<Watchpoint>,
 }
 
@@ -33,10 +35,11 @@ impl Watchpoint {
 /// Adds to the tool's `requests` for a trace.
 pub fn instrument(code: &DecodedTrace, version: Version, requests: &Requests) {
     let Some(state) = server().map(|server| server.state()) else { return };
-    let Points { breakpoints, watchpoints } = &state.points;
+    let Points { breakpoints, delegated, watchpoints } = &state.points;
     let trace = Trace::<()>::new(code, version, false, requests);
     for instruction in trace.instructions() {
-        if breakpoints.contains(&instruction.address()) {
+        let address = instruction.address();
+        if breakpoints.contains(&address) && !delegated.contains(&address) {
             instruction.before().order(i32::MIN).call(arg::Thread, |thread| {
                 thread.0.stop_in_routine(Reason::Breakpoint(thread.rip()));
             });
@@ -66,9 +69,8 @@ fn note_access(Access { address, size }: Access, reads: bool, writes: bool) {
     let is_hit = |it: &&Watchpoint| it.concerns(reads, writes) && overlap(&it.range, &touched);
     let hit = server().and_then(|it| it.state().points.watchpoints.iter().find(is_hit).cloned());
     // SAFETY: it is the calling thread, in a routine.
-    if let Some((thread, hit)) =
-        local.seat.get().and_then(|seat| unsafe { seat.occupant() }).zip(hit)
-    {
+    let thread = local.seat.get().and_then(|seat| unsafe { seat.occupant() });
+    if let Some((thread, hit)) = thread.zip(hit) {
         thread.orders.due = Some(Reason::Watchpoint(hit));
         local.attention.store(true, std::sync::atomic::Ordering::Relaxed);
     }

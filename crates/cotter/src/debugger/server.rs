@@ -1,7 +1,7 @@
 //! The server's thread: it takes one GDB at a time, and stops and resumes the program for it.
 
 use std::error::Error;
-use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::io::{self, BufReader, BufWriter, Read};
 use std::net::{TcpListener, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::AtomicU32;
@@ -16,11 +16,12 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::points::Watchpoint;
 use super::target::Program;
+use super::wire::{Output, PidFilter};
 use super::{Event, Orders, Reason, Server, peer, signals};
-use crate::Exit;
-use crate::engine::engine;
+use crate::engine::{as_tool, engine};
 use crate::linux::signal::{die_at_once, kick};
 use crate::message::notice;
+use crate::{Exit, StoppedThread, gdb};
 
 /// It must hold all registers, in hexadecimal.
 const PACKET_BYTES: usize = 16 << 10;
@@ -32,29 +33,6 @@ static INTERRUPTED: AtomicU32 = AtomicU32::new(0);
 
 pub fn takes_interrupt(tid: u32) -> bool {
     INTERRUPTED.load(SeqCst) == tid && INTERRUPTED.swap(0, SeqCst) == tid
-}
-
-struct Output(BufWriter<TcpStream>);
-
-impl Connection for Output {
-    type Error = io::Error;
-
-    fn write(&mut self, byte: u8) -> io::Result<()> {
-        self.0.write_all(&[byte])
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()
-    }
-}
-
-impl Output {
-    /// Has GDB print a line. gdbstub can send that packet only in answer to a command.
-    fn print(&mut self, line: &str) -> io::Result<()> {
-        let text = format!("{}\n", line.trim_end());
-        let body: String = text.bytes().fold("O".into(), |body, byte| format!("{body}{byte:02x}"));
-        write!(self.0, "${body}#{:02x}", body.bytes().fold(0, u8::wrapping_add))
-    }
 }
 
 /// Waits for `file` or the bell. Returns whether the file can be read.
@@ -69,11 +47,13 @@ fn await_input(server: &Server, file: BorrowedFd, limit: Option<Duration>) -> io
     Ok(!waits[0].revents().is_empty())
 }
 
-pub fn run(server: &'static Server, listener: &TcpListener) {
+pub fn run(server: &'static Server, listener: &TcpListener, hides_pid: bool) {
     while server.state().ending.is_none() {
         let ready = await_input(server, listener.as_fd(), None).unwrap_or(false);
         match ready.then(|| listener.accept()) {
-            Some(Ok((stream, _))) if peer::may_debug(&stream) => Session::new(server).serve(stream),
+            Some(Ok((stream, _))) if peer::may_debug(&stream) => {
+                Session::new(server, hides_pid).serve(stream)
+            }
             Some(Ok((_, from))) => notice!("refused a debugger at {from}, which is another user's"),
             _ => {}
         }
@@ -87,10 +67,11 @@ struct Session {
     /// Those that the cache has been translated for. GDB removes and adds them all at each stop.
     watched: Vec<Watchpoint>,
     interrupted_at: Option<Instant>,
+    hides_pid: bool,
 }
 
 impl Session {
-    fn new(server: &'static Server) -> Self {
+    fn new(server: &'static Server, hides_pid: bool) -> Self {
         let program = Program {
             server,
             held: None,
@@ -99,7 +80,7 @@ impl Session {
             is_locked: false,
             files: Default::default(),
         };
-        Self { program, watched: Vec::new(), interrupted_at: None }
+        Self { program, watched: Vec::new(), interrupted_at: None, hides_pid }
     }
 
     fn serve(mut self, stream: TcpStream) {
@@ -133,11 +114,14 @@ impl Session {
             self.program.held = crate::hold_threads().ok();
             std::thread::yield_now();
         }
+        self.program.server.state().is_stopped = true;
     }
 
     fn converse(&mut self, stream: TcpStream) -> Result<DisconnectReason, Box<dyn Error>> {
         stream.set_nodelay(true)?;
-        let (server, output) = (self.program.server, Output(BufWriter::new(stream.try_clone()?)));
+        let server = self.program.server;
+        let mut filter = PidFilter::new(self.hides_pid);
+        let output = Output(BufWriter::new(stream.try_clone()?), filter);
         let mut input = BufReader::new(stream);
         let stub = GdbStub::builder(output).packet_buffer_size(PACKET_BYTES).build()?;
         let mut machine = stub.run_state_machine(&mut self.program)?;
@@ -146,7 +130,7 @@ impl Session {
                 return io::Result::Ok(None);
             }
             let mut byte = [0];
-            input.read_exact(&mut byte).map(|()| Some(byte[0]))
+            input.read_exact(&mut byte).map(|()| Some(filter.pass(byte[0])))
         };
         loop {
             machine = match machine {
@@ -190,6 +174,7 @@ impl Session {
             kick(tid.into());
         }
         self.program.held.take_if(|_| !was_held);
+        self.program.server.state().is_stopped = was_held;
     }
 
     /// Lets the program run as GDB has asked, unless a thread has something to report already.
@@ -210,6 +195,12 @@ impl Session {
             }));
         };
         self.hold();
+        let survivor =
+            self.program.threads().map(|it| it.os_id()).find(|_| reason == Reason::Ended);
+        let tid = survivor.unwrap_or(tid);
+        if !self.tell_tool(tid, &reason) {
+            return self.next_stop(output);
+        }
         INTERRUPTED.store(0, SeqCst);
         (self.program.current, self.interrupted_at) = (tid, None);
         let tid = Tid::new(tid as usize).expect("a thread's id is not zero");
@@ -217,11 +208,38 @@ impl Session {
         Ok(Some(match reason {
             Reason::Breakpoint(_) => Stop::SwBreak(tid),
             Reason::Watchpoint(hit) => Stop::Watch { tid, kind: hit.kind, addr: hit.range.start },
-            Reason::Start | Reason::Step => with(Signal::SIGTRAP),
+            Reason::Start | Reason::Step | Reason::Ended => with(Signal::SIGTRAP),
             Reason::Interrupt => with(Signal::SIGINT),
             Reason::Signal(signal) => with(signals::for_gdb(signal)),
             Reason::Tool(message) => output.print(&message).map(|()| with(Signal::SIGTRAP))?,
         }))
+    }
+
+    /// Returns whether GDB is to hear of the stop.
+    fn tell_tool(&mut self, tid: u32, reason: &Reason) -> bool {
+        let tell = |thread: &mut StoppedThread, cause| {
+            let rip = thread.rip();
+            let passes = as_tool(|| engine().tool.debugger_stop(thread, cause));
+            if thread.rip() != rip {
+                thread.0.version = Default::default();
+            }
+            passes
+        };
+        let cause = match reason {
+            Reason::Breakpoint(_) => Some(gdb::Stop::Breakpoint),
+            Reason::Step => Some(gdb::Stop::Step),
+            _ => None,
+        };
+        let own = self.program.threads().find(|it| it.os_id() == tid);
+        if own.zip(cause).is_some_and(|(thread, cause)| !tell(thread, cause)) {
+            return false;
+        }
+        let mut reporting: Vec<_> =
+            self.program.server.state().events.iter().map(|it| it.tid).collect();
+        reporting.extend((*reason != Reason::Interrupt).then_some(tid));
+        let others = self.program.threads().filter(|it| !reporting.contains(&it.os_id()));
+        others.for_each(|it| _ = tell(it, gdb::Stop::Interruption));
+        true
     }
 
     fn may_run(&self, tid: u32) -> bool {

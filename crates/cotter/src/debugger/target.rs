@@ -16,7 +16,7 @@ use gdbstub::target::ext::monitor_cmd::{ConsoleOutput, MonitorCmd, MonitorCmdOps
 use gdbstub::target::ext::thread_extra_info::{ThreadExtraInfo, ThreadExtraInfoOps};
 use gdbstub::target::{Target, TargetError, TargetResult};
 
-use super::points::Watchpoint;
+use super::points::{Points, Watchpoint};
 use super::registers::{Values, X86_64};
 use super::{Server, signals};
 use crate::engine::{as_tool, engine};
@@ -63,11 +63,12 @@ impl Program {
     }
 
     fn set_breakpoint(&mut self, address: u64, is_set: bool) -> TargetResult<bool, Self> {
+        let is_taken = as_tool(|| engine().tool.debugger_breakpoint(address, is_set));
         let mut state = self.server.state();
-        match is_set {
-            true => state.points.breakpoints.insert(address),
-            false => state.points.breakpoints.remove(&address),
-        };
+        let Points { breakpoints, delegated, .. } = &mut state.points;
+        for (set, has_it) in [(breakpoints, is_set), (delegated, is_set && is_taken)] {
+            _ = if has_it { set.insert(address) } else { set.remove(&address) };
+        }
         drop(state);
         engine().retranslate(address..address.saturating_add(1));
         Ok(true)

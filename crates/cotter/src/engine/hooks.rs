@@ -45,6 +45,8 @@ pub trait Hooks: Sync {
     fn context_changed(&'static self, thread: &mut Thread, from: &Registers, change: ContextChange);
     fn fork(&'static self, thread: &mut Thread, stage: Fork);
     fn exec(&'static self, exec: &mut Exec);
+    fn debugger_stop(&'static self, thread: &mut StoppedThread, cause: crate::gdb::Stop) -> bool;
+    fn debugger_breakpoint(&'static self, address: u64, is_set: bool) -> bool;
     fn debugger_command(&'static self, thread: &mut StoppedThread, command: &str)
     -> Option<String>;
     fn save(&'static self) -> Vec<u8>;
@@ -151,6 +153,14 @@ impl<T: Tool> Hooks for T {
         command: &str,
     ) -> Option<String> {
         Tool::debugger_command(self, thread, command)
+    }
+
+    fn debugger_stop(&'static self, thread: &mut StoppedThread, cause: crate::gdb::Stop) -> bool {
+        Tool::debugger_stop(self, thread, cause)
+    }
+
+    fn debugger_breakpoint(&'static self, address: u64, is_set: bool) -> bool {
+        Tool::debugger_breakpoint(self, address, is_set)
     }
 
     fn save(&'static self) -> Vec<u8> {

@@ -54,6 +54,7 @@ impl Thread {
             // SAFETY: the state has just left its slot.
             self.tell_tool(|tool, thread| unsafe { tool.thread_end(thread, state, exit) });
             Self::free_number(self.local);
+            self.note_end();
         }
     }
 

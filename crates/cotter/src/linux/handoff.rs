@@ -33,8 +33,9 @@ pub struct Settings {
     pub follow: bool,
     pub inlines: bool,
     pub explains: bool,
-    /// Where to listen for GDB, and whether to wait for it.
-    pub debugger: Option<(std::net::SocketAddr, bool)>,
+    pub debugger: Option<crate::debugger::Settings>,
+    /// After an attach, the tool is as if it had launched the program.
+    pub stays: bool,
     pub format: Format,
     pub output: Output,
     pub host_arguments: Vec<CString>,

@@ -125,10 +125,16 @@ fn settings(options: &Options, report: &ReportOptions, output: Output) -> Settin
         hot_threshold: options.hot_threshold,
         stats: options.stats,
         perf_map: options.perf_map,
-        follow: !options.no_follow && options.pid.is_none(),
+        follow: !options.no_follow && (options.pid.is_none() || options.stays),
+        stays: options.stays,
         inlines: !options.no_inline,
         explains: options.explain,
-        debugger: options.gdb.map(|address| (address, !options.no_wait)),
+        debugger: options.gdb.map(|address| crate::debugger::Settings {
+            address,
+            waits: !options.no_wait,
+            announces: options.announces_gdb,
+            hides_pid: options.hides_pid_from_gdb,
+        }),
         format: report.format,
         output,
         host_arguments: host_arguments(&options.command),
@@ -191,9 +197,12 @@ pub fn launch(
         return Err(format!("needs {missing}").into());
     }
     match options.pid {
-        _ if attach::is_visit() => attach::host_visit(tool),
-        Some(pid) => Ok(visit(pid, options, report)?),
-        None => become_program(tool, options, report).map(|never| match never {}),
+        _ if attach::is_visit() => attach::host_visit(tool, |given| Settings {
+            host_environment: given.host_environment.clone(),
+            ..settings(options, report, given.output.clone())
+        }),
+        Some(pid) if !Handoff::is_waiting() => Ok(visit(pid, options, report)?),
+        _ => become_program(tool, options, report).map(|never| match never {}),
     }
 }
 

@@ -124,7 +124,7 @@ extern "C" fn create_thread(
     if error != 0 {
         host_threads::call_off();
     }
-    if crate::engine::Engine::if_started().is_some() {
+    if crate::engine::Engine::if_started().is_some() || super::attach::is_visit() {
         sys::swap_action(SIGSETXID, Some(&action));
     }
     sys::set_signal_mask(mask);

@@ -34,6 +34,8 @@ pub struct ThreadState {
     rseq_area: Option<u64>,
     /// The address of a system call that Cotter has interrupted, to take the thread over or let it go.
     interrupted: Option<(u64, attach::Restart)>,
+    /// It was running before an attach.
+    pub is_adopted: bool,
     dispatch: Option<syscall::UserDispatch>,
     /// Its process is a guest in another's address space, and no parent waits to clear up.
     pub frees_own_seat: bool,
@@ -47,6 +49,7 @@ impl ThreadState {
             signals,
             rseq_area: None,
             interrupted: None,
+            is_adopted: false,
             dispatch: None,
             frees_own_seat: false,
             next_program: None,

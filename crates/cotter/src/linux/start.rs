@@ -13,7 +13,7 @@ use super::signal::{Actions, ThreadSignals};
 use super::{ThreadState, host_tls, inherited, sys};
 use crate::debugger;
 use crate::engine::{Engine, Hooks, Process, Seat, Space, Thread, engine};
-use crate::message::{fatal, notice};
+use crate::message::fatal;
 use crate::x86::{Registers, switch, vector};
 
 /// Signals are blocked, and stay so until the guest's first instruction.
@@ -21,7 +21,7 @@ pub fn start(tool: &'static dyn Hooks, handoff: Handoff) -> Result<Infallible, F
     let Handoff { settings, command, descriptors, mut limits, .. } = handoff;
     let name = OsStr::from_bytes(command.path.as_bytes()).to_owned();
     let mut space = Space::new(&settings);
-    settings.debugger.map(|it| debugger::listen(it.0)).transpose()?;
+    settings.debugger.map(|it| debugger::listen(it.address)).transpose()?;
 
     limits.take_effect();
     let room = limits.lift();
@@ -93,13 +93,10 @@ fn begin(
 impl Thread {
     /// Tells the tool of the program, and of this its first thread.
     pub(super) fn start_program(&mut self) {
+        self.start_debugger();
         self.announce_images(|_| true);
         self.tell_tool(|tool, _| tool.program_start());
         self.start_for_tool();
-        if let Some((address, (_, waits))) = debugger::address().zip(engine().settings.debugger) {
-            notice!("connect GDB with: target remote {address}");
-            self.start_debugger(waits);
-        }
     }
 
     /// Makes the calling thread, whose signals must be blocked, this one.

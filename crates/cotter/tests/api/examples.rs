@@ -1,15 +1,22 @@
 //! The examples, which `cargo test` builds unless it is given `--test`.
 
+use std::path::PathBuf;
+use std::process::Command;
 use std::time::Duration;
 
 use cotter::testing::{Outcome, Run};
+use cotter_testkit::{Background, Source, assert_in_order, gdb};
 
-use crate::support::{Suite, build};
+use crate::support::{CACHE, Suite, build};
 
-fn example(name: &str) -> Run {
+fn binary(name: &str) -> PathBuf {
     let binary = std::env::current_exe().unwrap().with_file_name(format!("../examples/{name}"));
     assert!(binary.exists(), "first run `cargo build --package cotter --examples`");
-    Run::new(binary)
+    binary
+}
+
+fn example(name: &str) -> Run {
+    Run::new(binary(name))
 }
 
 fn run(command: &str, options: &[&str], program: &str) -> Outcome {
@@ -59,6 +66,15 @@ pub fn add(suite: &mut Suite) {
             assert!(outcome.stdout.ends_with(results.as_bytes()), "{outcome:?}");
         });
     }
+    suite.test("examples::stack_limit", |options| {
+        let program = Source::read("tests/programs/debugged.c").unwrap().build(CACHE, &[]).unwrap();
+        let mut command = Command::new(binary("stack_limit"));
+        let server = Background::start(command.args(options).args(["--gdb", "0"]).arg(program).arg("deep")).unwrap();
+        let commands = "monitor limit 100000; continue; print depth > 90 && depth < 110; monitor limit 999999; continue";
+        let said = gdb(&server, commands).and_then(Background::finish).unwrap().all_output();
+        assert_in_order(&said, &["in descend", "$1 = 1", "exited", "Will stop past 100000", "The stack has grown to 10"]);
+        assert_eq!(server.finish().unwrap().stdout_text(), "total 200\n");
+    });
     suite.test("examples::help", |options| {
         let outcome = example("replace").options(options).options(["--help"]).program(["true"]);
         let help = String::from_utf8(outcome.unwrap().stdout).unwrap();

@@ -1,8 +1,8 @@
 //! Giving the threads of a running process seats, and starting the tool's run on them.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 use rustix::io::Errno;
 use rustix::thread::futex;
@@ -24,11 +24,15 @@ mod stage {
     pub const PREPARED: u32 = 0;
     /// The first thread tells the tool of the program.
     pub const COMPLETE: u32 = 1;
-    pub const RUNNING: u32 = 2;
-    pub const ABORTED: u32 = 3;
+    /// The others start for the tool.
+    pub const ANNOUNCED: u32 = 2;
+    pub const RUNNING: u32 = 3;
+    pub const ABORTED: u32 = 4;
 }
 
 static STAGE: AtomicU32 = AtomicU32::new(stage::PREPARED);
+/// How many threads have yet to start for the tool.
+static UNSTARTED: AtomicUsize = AtomicUsize::new(0);
 
 fn advance(stage: u32) {
     STAGE.store(stage, Release);
@@ -44,6 +48,10 @@ fn await_stage(wanted: u32) -> u32 {
     }
 }
 
+pub(super) fn await_running() {
+    await_stage(stage::RUNNING);
+}
+
 pub struct Takeover {
     process: Arc<Process>,
     berths: Vec<Berth>,
@@ -55,6 +63,7 @@ impl Takeover {
     pub fn prepare(process: &Arc<Process>, threads: Vec<Captured>) -> Result<Self, Errno> {
         STAGE.store(stage::PREPARED, Release);
         process.live_threads.store(threads.len(), Release);
+        UNSTARTED.store(threads.len(), Release);
         let rseq_signatures = threads.iter().filter_map(|it| Some(it.rseq?.1)).collect();
         let berths =
             threads.into_iter().map(|it| make_berth(process, it)).collect::<Result<_, _>>()?;
@@ -97,6 +106,7 @@ fn make_berth(process: &Arc<Process>, found: Captured) -> Result<Berth, Errno> {
         Registers { gprs, rip, flags, fs_base: guest_fs, gs_base, ..Registers::default() };
     let mut os = ThreadState::new(ThreadSignals::new(found.mask));
     (os.rseq_area, os.interrupted) = (found.rseq.map(|it| it.0), found.restart.map(|it| (rip, it)));
+    os.is_adopted = true;
     let thread = Thread::create(seat, Arc::clone(process), context, os);
     thread.take_number();
     let stack = (seat.stack_top() - size_of::<Arrival>() as u64) & !15;
@@ -114,17 +124,22 @@ extern "sysv64" fn arrive(thread: &'static mut Thread) -> ! {
     let (rseq_area, is_first) = (thread.os.rseq_area, thread.local.slots.thread_id.get() == 0);
     thread.attach();
     thread.set_rseq_area(rseq_area);
-    let due = if is_first { stage::COMPLETE } else { stage::RUNNING };
+    let due = if is_first { stage::COMPLETE } else { stage::ANNOUNCED };
     if thread.outside_host(|| await_stage(due)) == stage::ABORTED {
         thread.land();
     }
     sys::set_signal_mask(SignalSet::ASYNCHRONOUS);
     if is_first {
         thread.start_program();
-        advance(stage::RUNNING);
+        advance(stage::ANNOUNCED);
     } else {
         thread.start_for_tool();
     }
+    // The tool knows of them all before any runs.
+    if UNSTARTED.fetch_sub(1, AcqRel) == 1 {
+        advance(stage::RUNNING);
+    }
+    thread.outside_host(await_running);
     thread.run()
 }
 

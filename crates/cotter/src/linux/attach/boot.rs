@@ -210,6 +210,11 @@ impl Boot {
             return Err(Errno::MFILE.into());
         }
         self.thread.read_bytes(control + 16, bytemuck::cast_slice_mut(&mut numbers[1..]))?;
+        // The program may have closed its standard descriptors, which the host would then take these for.
+        for fd in numbers.iter_mut().filter(|fd| **fd <= 2) {
+            let copy = self.call(SYS_fcntl, &[*fd as u64, F_DUPFD_CLOEXEC as u64, 3])?;
+            self.call(SYS_close, &[std::mem::replace(fd, copy as RawFd) as u64])?;
+        }
         Ok((socket.into(), numbers))
     }
 

@@ -18,5 +18,5 @@ mod visitor;
 pub use adopt::attach_again;
 pub use detach::{Departure, request as detach};
 pub use restart::Restart;
-pub use visit::{host_visit, is_visit};
+pub use visit::{decline, host_visit, invitation, is_visit};
 pub use visitor::visit;

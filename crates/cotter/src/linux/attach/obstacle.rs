@@ -14,6 +14,8 @@ pub enum Obstacle {
     Missing,
     #[error("that is a thread of process {0}; give the process's id")]
     Thread(u32),
+    #[error("it has ended")]
+    Ended,
     #[error("its first thread has ended")]
     Zombie,
     #[error("it is stopped; let it go on first, with `kill -CONT`")]

@@ -4,8 +4,9 @@ use std::io::{self, Read};
 use std::mem::ManuallyDrop;
 use std::os::fd::{FromRawFd, RawFd};
 use std::os::unix::net::UnixStream;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use rustix::io::Errno;
 use rustix::net::SendFlags;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -13,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::adopt::Takeover;
 use super::boot::READY;
 use super::tracer::{Berth, Captured};
-use super::{detach, landing};
+use super::{adopt, detach, landing};
 use crate::engine::{Hooks, Process, Seat, Space, engine};
 use crate::linux::descriptors::{self, Descriptors, Role};
 use crate::linux::handoff::Settings;
@@ -65,49 +66,75 @@ fn socket_at(fd: RawFd) -> ManuallyDrop<UnixStream> {
     ManuallyDrop::new(unsafe { UnixStream::from_raw_fd(fd) })
 }
 
-/// Takes the process over, waits for the visitor's word, and leaves again.
-pub fn host_visit(tool: &'static dyn Hooks) -> ! {
-    let first =
-        std::env::var(VARIABLE).ok().and_then(|it| it.parse().ok()).expect("the visitor sets it");
-    inherited::get().close_stand_ins();
-    // SAFETY: there is no such call.
-    let _ = unsafe { sys::call(READY, &[]) };
-    let mut limits = Limits::inherited();
-    let kept = Descriptors::default();
-    let room = limits.lift();
-    let mut handed = vec![(Role::Visitor, first)];
-    let invitation = receive::<Invitation>(&mut socket_at(first));
-    handed.extend(invitation.iter().flat_map(|it| &it.descriptors));
-    let is_wanted = |role| !matches!(role, Role::Stdout) || tool.prints();
-    let moved = handed
-        .iter()
-        .filter(|it| is_wanted(it.0))
-        .try_for_each(|&(role, fd)| kept.keep(role, descriptors::borrow(fd)));
-    drop(room);
-    kept.set_inheritable(false);
-    let mut socket = socket_at(kept.number(Role::Visitor).unwrap_or(first));
-    let close_handed = || handed.iter().for_each(|it| descriptors::close(it.1));
+fn first_socket() -> RawFd {
+    std::env::var(VARIABLE).ok().and_then(|it| it.parse().ok()).expect("the visitor sets it")
+}
 
-    let prepared = invitation.map_err(|error| error.to_string()).and_then(|invitation| {
-        moved.map_err(|error| format!("no descriptors for Cotter: {}", sys::describe(error)))?;
-        prepare(tool, invitation, kept.clone(), limits)
-    });
-    let answer: Result<Vec<Berth>, _> =
-        prepared.as_ref().map(|it| it.0.berths()).map_err(String::clone);
-    if prepared.is_ok() {
-        close_handed();
+/// Ends the boot. The visitor keeps the process's threads stopped until it has an answer.
+pub fn invitation() -> &'static Result<Invitation, String> {
+    static INVITATION: OnceLock<Result<Invitation, String>> = OnceLock::new();
+    INVITATION.get_or_init(|| {
+        inherited::get().close_stand_ins();
+        // SAFETY: there is no such call.
+        let _ = unsafe { sys::call(READY, &[]) };
+        receive(&mut socket_at(first_socket())).map_err(|error| error.to_string())
+    })
+}
+
+/// The descriptors that the visitor has put into the process, among the program's.
+fn handed() -> impl Iterator<Item = (Role, RawFd)> {
+    let files = invitation().iter().flat_map(|it| &it.descriptors).copied();
+    files.chain([(Role::Visitor, first_socket())])
+}
+
+/// Leaves the process as it was found, and has the visitor say why.
+pub fn decline(cause: String, kept: &Descriptors) -> ! {
+    let _ = send(&mut socket_at(first_socket()), &Err::<Vec<Berth>, _>(cause));
+    tool_descriptors::all().for_each(descriptors::close);
+    kept.close_all();
+    handed().for_each(|it| descriptors::close(it.1));
+    withdraw(kept, true)
+}
+
+fn keep_handed(kept: &Descriptors, prints: bool, stays: bool) -> Result<(), Errno> {
+    for (role, fd) in handed() {
+        let own = match role {
+            Role::Stdout if !prints => continue,
+            Role::Folder if stays => continue,
+            Role::Stdout if stays => 1,
+            Role::Stderr if stays => 2,
+            _ => fd,
+        };
+        // The program may have closed its own.
+        match kept.keep(role, descriptors::borrow(own)) {
+            Err(Errno::BADF) => {}
+            outcome => outcome?,
+        }
     }
-    let answered = send(&mut socket, &answer);
-    let Ok((takeover, auxiliary_vector)) = prepared else {
-        close_handed();
-        withdraw(&kept, true)
-    };
+    kept.set_inheritable(stays);
+    Ok(())
+}
+
+/// Takes the process over, waits for the visitor's word, and leaves again.
+pub fn host_visit(tool: &'static dyn Hooks, settings: impl FnOnce(&Settings) -> Settings) -> ! {
+    let kept = Descriptors::default();
+    let invitation = invitation().as_ref().unwrap_or_else(|it| decline(it.clone(), &kept));
+    let takeover = prepare(tool, invitation, settings(&invitation.settings), &kept);
+    let takeover = takeover.unwrap_or_else(|cause| decline(cause, &kept));
+    handed().for_each(|it| descriptors::close(it.1));
+    let mut socket = socket_at(kept.number(Role::Visitor).expect("it is kept"));
+    let answered = send(&mut socket, &Ok::<_, String>(takeover.berths()));
     if answered.and_then(|()| receive::<()>(&mut socket)).is_err() {
         // The visitor is gone, and there is no telling which threads it has sent here.
         takeover.abort();
         withdraw(&kept, false);
     }
-    let process = takeover.complete(&auxiliary_vector);
+    let process = takeover.complete(&invitation.auxiliary_vector);
+    if engine().settings.stays {
+        adopt::await_running();
+        drop(process.descriptors.take(Role::Visitor));
+        landing::end_thread(false);
+    }
     // The descriptor can move, but not from under a read.
     let _ =
         socket_at(process.descriptors.number(Role::Visitor).expect("it is kept")).read(&mut [0]);
@@ -118,23 +145,25 @@ pub fn host_visit(tool: &'static dyn Hooks) -> ! {
 
 fn prepare(
     tool: &'static dyn Hooks,
-    Invitation { settings, auxiliary_vector, threads, .. }: Invitation,
-    descriptors: Descriptors,
-    limits: Limits,
-) -> Result<(Takeover, Vec<u8>), String> {
+    invitation: &Invitation,
+    settings: Settings,
+    kept: &Descriptors,
+) -> Result<Takeover, String> {
+    let mut limits = Limits::inherited();
+    let room = limits.lift();
+    keep_handed(kept, tool.prints(), settings.stays)
+        .map_err(|error| format!("no descriptors for Cotter: {}", sys::describe(error)))?;
+    drop(room);
     Mapping::executable(None, PAGE)
         .map_err(|error| format!("it may not make executable memory: {}", sys::describe(error)))?;
-    settings.debugger.map(|it| crate::debugger::listen(it.0)).transpose()?;
+    settings.debugger.map(|it| crate::debugger::listen(it.address)).transpose()?;
     let program = std::fs::read_link("/proc/self/exe").unwrap_or_default().into();
-    let process = Process::new(program, Arc::new(Actions::default()), descriptors, limits);
+    let process = Process::new(program, Arc::new(Actions::default()), kept.clone(), limits);
     let process = Arc::new(process.with_history(true, Vec::new()));
     let space = Space::new(&settings);
     crate::linux::start::start_engine(tool, settings, space, &process);
-    let takeover = Takeover::prepare(&process, threads);
-    Ok((
-        takeover.map_err(|error| format!("no memory for a thread: {}", sys::describe(error)))?,
-        auxiliary_vector,
-    ))
+    Takeover::prepare(&process, invitation.threads.clone())
+        .map_err(|error| format!("no memory for a thread: {}", sys::describe(error)))
 }
 
 /// Closes the host's descriptors, and the one that the visitor waits on last.

@@ -9,6 +9,7 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{Mode, OFlags};
 
 use super::boot::Boot;
 use super::obstacle::Obstacle;
@@ -51,8 +52,10 @@ fn take_over(
     settings: Settings,
     report: Option<File>,
 ) -> Result<(UnixStream, u32), Obstacle> {
-    let folder = rustix::fs::open(".", rustix::fs::OFlags::PATH, rustix::fs::Mode::empty())?;
+    let folder = rustix::fs::open(".", OFlags::PATH, Mode::empty())?;
     let mut files = vec![(Role::Stdout, 1), (Role::Stderr, 2), (Role::Folder, folder.as_raw_fd())];
+    let host = rustix::fs::open("/proc/self/exe", OFlags::PATH, Mode::empty())?;
+    files.extend(settings.stays.then(|| (Role::Host, host.as_raw_fd())));
     files.extend(report.as_ref().map(|file| (Role::Report, file.as_raw_fd())));
 
     let mut boot = Boot::begin(pid)?;
@@ -73,7 +76,8 @@ fn take_over(
     };
     drop(boot);
     send(&mut socket, &invitation)?;
-    let berths = receive::<Result<Vec<Berth>, String>>(&mut socket)?.map_err(|cause| {
+    let answer = receive::<Result<Vec<Berth>, String>>(&mut socket);
+    let berths = answer.map_err(|_| Obstacle::Ended)?.map_err(|cause| {
         // The host is closing its descriptors, which the process should never see.
         let _ = socket.read(&mut [0]);
         Obstacle::Failed(cause)

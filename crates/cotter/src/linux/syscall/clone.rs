@@ -135,7 +135,7 @@ impl Thread {
                 // SAFETY: this is the child, and it holds no generation.
                 unsafe { engine().space().survive_fork() };
             }
-            if crate::linux::attach::is_visit() {
+            if crate::linux::attach::is_visit() && !engine().settings.stays {
                 self.process.departure.request_alone();
             }
             crate::debugger::survive_fork(self);

@@ -1,7 +1,7 @@
 // Atomic operations on plain variables. All are sequentially consistent, whatever the barrier.
 #pragma once
 
-#include "types.h"
+#include <stdint.h>
 
 namespace ATOMIC {
 enum BARRIER_CS { BARRIER_CS_NONE, BARRIER_CS_PREV, BARRIER_CS_NEXT };

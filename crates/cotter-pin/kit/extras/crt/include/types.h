@@ -17,7 +17,7 @@ typedef int64_t INT64, ADDRDELTA;
 typedef uint8_t UINT8;
 typedef uint16_t UINT16;
 typedef uint32_t UINT32, NATIVE_PID, NATIVE_TID;
-typedef uint64_t UINT64, ADDRINT, USIZE, NATIVE_FD;
+typedef uint64_t UINT64, ADDRINT, PTRINT, USIZE, NATIVE_FD;
 typedef float FLT32;
 typedef double FLT64;
 

@@ -63,6 +63,8 @@ using std::string; using std::stringstream; using std::vector;
 #include "gen/instructions.h"
 #include "gen/instrumentation.h"
 #include "gen/process.h"
+#include "gen/attachment.h"
+#include "gen/debugger.h"
 #include "gen/former.h"
 #include "gen/unsupported.h"
 }

@@ -28,64 +28,18 @@ COTTER_UNSUPPORTED(COTTER_PROBES, PIN_CALLBACK, PIN_AddThreadDetachProbedFunctio
 COTTER_UNSUPPORTED(COTTER_PROBES, VOID, PIN_DetachProbed, void)
 COTTER_UNSUPPORTED(COTTER_PROBES, ATTACH_STATUS, PIN_AttachProbed, ATTACH_PROBED_CALLBACK, VOID*)
 
-// A tool may register for these events, which never come.
-extern "C" PIN_CALLBACK cotter_idle_callback();
-#define COTTER_NEVER_CALLED(name, ...) \
-    inline PIN_CALLBACK name(__VA_ARGS__) { return cotter_idle_callback(); }
-
-#define COTTER_ATTACH "cannot attach or detach yet"
-typedef VOID (*DETACH_CALLBACK)(VOID*), (*ATTACH_CALLBACK)(VOID*);
-typedef VOID (*THREAD_ATTACH_CALLBACK)(THREADID, CONTEXT*, VOID*);
-typedef VOID (*THREAD_DETACH_CALLBACK)(THREADID, const CONTEXT*, VOID*);
-inline BOOL PIN_IsAttaching() { return FALSE; }
-inline UINT32 PIN_GetInitialThreadCount() { return 0; }
-COTTER_NEVER_CALLED(PIN_AddDetachFunction, DETACH_CALLBACK, VOID*)
-COTTER_NEVER_CALLED(PIN_AddThreadAttachFunction, THREAD_ATTACH_CALLBACK, VOID*)
-COTTER_NEVER_CALLED(PIN_AddThreadDetachFunction, THREAD_DETACH_CALLBACK, VOID*)
-COTTER_UNSUPPORTED(COTTER_ATTACH, VOID, PIN_Detach, void)
-COTTER_UNSUPPORTED(COTTER_ATTACH, ATTACH_STATUS, PIN_Attach, ATTACH_CALLBACK, VOID*)
-
-#define COTTER_DEBUGGER "has no debugger interface yet"
 struct DEBUGGER_REG_DESCRIPTION {
     REG _pinReg;
     unsigned _toolRegId, _widthInBits;
     const CHAR* _name;
     int _gccId;
 };
-struct DEBUG_CONNECTION_INFO {
-    DEBUG_CONNECTION_TYPE _type;
-    BOOL _stopAtEntry;
-    struct { int _tcpPort; } _tcpServer;
-};
-typedef UINT32 DEBUG_MODE_OPTIONS;
-struct DEBUG_MODE {
-    DEBUG_CONNECTION_TYPE _type;
-    DEBUG_MODE_OPTIONS _options;
-    struct { const CHAR* _ip; int _tcpPort; } _tcpClient;
-};
-typedef BOOL (*DEBUG_INTERPRETER_CALLBACK)(THREADID, CONTEXT*, const std::string&, std::string*, VOID*);
-typedef BOOL (*DEBUG_BREAKPOINT_CALLBACK)(ADDRINT, UINT, BOOL, VOID*);
-typedef BOOL (*INTERCEPT_DEBUGGING_EVENT_CALLBACK)(THREADID, DEBUGGING_EVENT, CONTEXT*, VOID*);
 typedef VOID (*GET_EMULATED_REGISTER_CALLBACK)(unsigned, THREADID, CONTEXT*, VOID*, VOID*);
 typedef VOID (*SET_EMULATED_REGISTER_CALLBACK)(unsigned, THREADID, CONTEXT*, const VOID*, VOID*);
 typedef USIZE (*GET_TARGET_DESCRIPTION_CALLBACK)(const std::string&, USIZE, VOID*, VOID*);
-inline DEBUG_STATUS PIN_GetDebugStatus() { return DEBUG_STATUS_DISABLED; }
-inline DEBUGGER_TYPE PIN_GetDebuggerType() { return DEBUGGER_TYPE_UNKNOWN; }
-inline BOOL PIN_GetDebugConnectionInfo(DEBUG_CONNECTION_INFO*) { return FALSE; }
-inline BOOL PIN_WaitForDebuggerToConnect(unsigned) { return FALSE; }
-inline BOOL PIN_IsThreadStoppedInDebugger(THREADID) { return FALSE; }
-inline VOID PIN_RemoveDebugInterpreter(DEBUG_INTERPRETER_CALLBACK) {}
-inline VOID PIN_RemoveBreakpointHandler(DEBUG_BREAKPOINT_CALLBACK) {}
-COTTER_NEVER_CALLED(PIN_AddDebugInterpreter, DEBUG_INTERPRETER_CALLBACK, VOID*)
-COTTER_NEVER_CALLED(PIN_AddBreakpointHandler, DEBUG_BREAKPOINT_CALLBACK, VOID*)
-COTTER_NEVER_CALLED(PIN_InterceptDebuggingEvent, DEBUGGING_EVENT, INTERCEPT_DEBUGGING_EVENT_CALLBACK, VOID*)
-COTTER_UNSUPPORTED(COTTER_DEBUGGER, BOOL, PIN_SetDebugMode, const DEBUG_MODE*)
-COTTER_UNSUPPORTED(COTTER_DEBUGGER, VOID, PIN_ApplicationBreakpoint, const CONTEXT*, THREADID, BOOL, const std::string&)
-COTTER_UNSUPPORTED(COTTER_DEBUGGER, VOID, PIN_ResetBreakpointAt, ADDRINT)
-COTTER_UNSUPPORTED(COTTER_DEBUGGER, BOOL, PIN_GetStoppedThreadPendingToolBreakpoint, THREADID, std::string*)
-COTTER_UNSUPPORTED(COTTER_DEBUGGER, BOOL, PIN_ChangePendingToolBreakpointOnStoppedThread, THREADID, BOOL, const std::string&)
-COTTER_UNSUPPORTED(COTTER_DEBUGGER, VOID, PIN_AddDebuggerRegisterEmulator, unsigned, const DEBUGGER_REG_DESCRIPTION*,
-                   GET_EMULATED_REGISTER_CALLBACK, SET_EMULATED_REGISTER_CALLBACK, GET_TARGET_DESCRIPTION_CALLBACK, VOID*)
+COTTER_UNSUPPORTED("shows GDB the processor's own registers", VOID, PIN_AddDebuggerRegisterEmulator, unsigned,
+                   const DEBUGGER_REG_DESCRIPTION*, GET_EMULATED_REGISTER_CALLBACK, SET_EMULATED_REGISTER_CALLBACK,
+                   GET_TARGET_DESCRIPTION_CALLBACK, VOID*)
 
 COTTER_UNSUPPORTED("does not serve the JIT profiling API", UINT, RTN_DynamicMethodId, RTN)
 COTTER_UNSUPPORTED("does not rename registers", BOOL, INS_ChangeReg, INS, REG, REG, BOOL)
