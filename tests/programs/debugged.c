@@ -22,6 +22,9 @@ static void *work(void *number) {
     return NULL;
 }
 
+void *leave_bare(void *unused);
+__asm__(".globl leave_bare; .type leave_bare, @function; leave_bare: mov $60, %eax; xor %edi, %edi; syscall");
+
 void handle(int sig, siginfo_t *info, void *context) { total += sig; }
 
 __attribute__((target("avx512f"))) static void hold_vectors(void) {
@@ -49,6 +52,9 @@ int main(int count, char **words) {
         for (int index = 0; index < 3; index++) join(threads[index]);
         break;
     }
+    case 'e':
+        join(start_thread(leave_bare, NULL));
+        break;
     case 'l':
         total = ((double (*)(double))dlsym(dlopen("libm.so.6", RTLD_NOW), "cbrt"))(125) + 0.5;
         break;

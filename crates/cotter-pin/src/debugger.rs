@@ -2,19 +2,19 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Mutex;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
 use cotter::{Options, StoppedThread, gdb};
 
 use crate::callbacks::{self, Event, Handle};
 use crate::constants::*;
-use crate::context::{Context, Pointer, leave_for};
+use crate::context::{Pointer, leave_for};
 use crate::ffi::{self, Text, c_string, lock};
 use crate::messages::{console, fail};
 use crate::process;
-use crate::threads::{self, THREAD_ID};
+use crate::threads;
 
 #[derive(Clone, Copy)]
 pub struct Mode {
@@ -66,22 +66,14 @@ pub fn start() {
     }
 }
 
-/// Lends `work` the thread's id and a context whose changes take effect.
-fn with_context<R>(thread: &mut StoppedThread, work: impl FnOnce(u64, u64) -> R) -> R {
-    let (id, mut context) = (thread.get(THREAD_ID), Context::of_stopped(thread));
-    let result = work(id, context.address());
-    context.apply_to_stopped(thread);
-    result
-}
-
-pub fn interpret(thread: &mut StoppedThread, command: &str) -> Option<String> {
+pub fn interpret(threads: &mut [&mut StoppedThread], command: &str) -> Option<String> {
     let (glue, command) = (INTERPRETER_GLUE.load(Relaxed), c_string(command));
     let ask = |id, context| {
         Event::DebuggerCommand.callbacks().find_map(|it| {
             Text::at(it.call_through(glue, &[id, context, ffi::address(command.as_ptr())]))
         })
     };
-    Event::DebuggerCommand.during(|| with_context(thread, ask).map(Text::string))
+    Event::DebuggerCommand.during(|| threads::with_debugged(threads, ask).map(Text::string))
 }
 
 fn event_of(kind: u32) -> Event {
@@ -102,7 +94,7 @@ pub fn intercept(thread: &mut StoppedThread, cause: gdb::Stop) -> bool {
     let event = event_of(kind);
     event.callbacks().next().is_none_or(|callback| {
         let call = |id, context| callback.call(&[id, kind.into(), context]);
-        event.during(|| with_context(thread, call)) as u8 != 0
+        event.during(|| threads::with_debugged(&mut [thread], call)) as u8 != 0
     })
 }
 
@@ -199,8 +191,12 @@ pub extern "C" fn PIN_InterceptDebuggingEvent(kind: u32, function: u64, value: u
 pub extern "C" fn cotter_application_breakpoint(context: Pointer, waits: bool, message: Text) -> ! {
     leave_for("PIN_ApplicationBreakpoint", context, |thread| {
         if waits && PIN_GetDebugStatus() == DEBUG_STATUS_UNCONNECTED {
-            invite();
+            static IS_INVITED: AtomicBool = AtomicBool::new(false);
+            if !IS_INVITED.swap(true, Relaxed) {
+                invite();
+            }
             PIN_WaitForDebuggerToConnect(0);
+            IS_INVITED.store(false, Relaxed);
         }
         thread.stop_for_debugger(message.string());
     })

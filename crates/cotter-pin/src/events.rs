@@ -218,10 +218,10 @@ impl Tool for Pin {
 
     fn debugger_command(
         &'static self,
-        thread: &mut StoppedThread,
+        threads: &mut [&mut StoppedThread],
         command: &str,
     ) -> Option<String> {
-        debugger::interpret(thread, command)
+        debugger::interpret(threads, command)
     }
 
     fn debugger_stop(&'static self, thread: &mut StoppedThread, cause: gdb::Stop) -> bool {

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use cotter::Gpr::Rsp;
-use cotter::{HeldThreads, Registers, ToolRegister};
+use cotter::{HeldThreads, Registers, StoppedThread, ToolRegister};
 
 use crate::context::{self, Context, Pointer};
 use crate::events::Pin;
@@ -154,7 +154,7 @@ pub fn has_program_started() -> bool {
 }
 
 /// Its state is gone, though it may yet run callbacks for the whole process.
-pub fn forget_state(thread: &mut cotter::StoppedThread) {
+pub fn forget_state(thread: &mut StoppedThread) {
     thread.set(STATE, 0);
 }
 
@@ -316,7 +316,7 @@ pub extern "C" fn PIN_WaitForThreadTermination(
 }
 
 /// The threads that this one has stopped, with their ids and contexts.
-type Stopped = (HeldThreads, Vec<(u32, Context)>);
+type Stopped = (Option<HeldThreads>, Vec<(u32, Context)>);
 
 thread_local! {
     static STOPPED: ManuallyDrop<RefCell<Option<Stopped>>> = const { ManuallyDrop::new(RefCell::new(None)) };
@@ -326,16 +326,31 @@ fn with_stopped<R>(work: impl FnOnce(&mut [(u32, Context)]) -> R) -> R {
     STOPPED.with(|stopped| work(stopped.borrow_mut().as_mut().map_or(&mut [], |it| &mut it.1)))
 }
 
+fn contexts_of(threads: &[&mut StoppedThread]) -> Vec<(u32, Context)> {
+    threads.iter().map(|it| (it.get(THREAD_ID) as u32, Context::of_stopped(it))).collect()
+}
+
+/// Shows `work` the threads that GDB has stopped, and gives it the first one's id and context.
+pub fn with_debugged<R>(threads: &mut [&mut StoppedThread], work: impl FnOnce(u64, u64) -> R) -> R {
+    let mut contexts = contexts_of(threads);
+    let (id, context) = (contexts[0].0.into(), contexts[0].1.address());
+    STOPPED.with(|stopped| stopped.replace(Some((None, contexts))));
+    let result = work(id, context);
+    let contexts = STOPPED.with(|stopped| stopped.take()).into_iter().flat_map(|it| it.1);
+    threads.iter_mut().zip(contexts).for_each(|(thread, it)| it.1.apply_to_stopped(thread));
+    result
+}
+
 pub extern "C" fn PIN_StopApplicationThreads(_: u32) -> bool {
     let Ok(held) = cotter::hold_threads() else { return false };
-    let contexts =
-        held.iter().map(|it| (it.get(THREAD_ID) as u32, Context::of_stopped(it))).collect();
-    STOPPED.with(|stopped| stopped.replace(Some((held, contexts))));
+    let contexts = contexts_of(&held);
+    STOPPED.with(|stopped| stopped.replace(Some((Some(held), contexts))));
     true
 }
 
 pub extern "C" fn PIN_ResumeApplicationThreads(_: u32) {
-    if let Some((mut held, contexts)) = STOPPED.with(|stopped| stopped.take()) {
+    let own = STOPPED.with(|stopped| stopped.borrow_mut().take_if(|it| it.0.is_some()));
+    if let Some((Some(mut held), contexts)) = own {
         held.iter_mut()
             .zip(contexts)
             .for_each(|(thread, (_, context))| context.apply_to_stopped(thread));

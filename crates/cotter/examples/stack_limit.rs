@@ -37,9 +37,16 @@ impl Tool for StackLimit {
         }
     }
 
-    fn debugger_command(&self, thread: &mut StoppedThread, command: &str) -> Option<String> {
+    fn debugger_command(
+        &self,
+        threads: &mut [&mut StoppedThread],
+        command: &str,
+    ) -> Option<String> {
         if command == "depth" {
-            return Some(format!("{} bytes", thread.get(self.top) - thread.get(self.lowest)));
+            return Some(format!(
+                "{} bytes",
+                threads[0].get(self.top) - threads[0].get(self.lowest)
+            ));
         }
         let limit = command.strip_prefix("limit ")?.trim().parse().ok()?;
         self.limit.store(limit, Relaxed);

@@ -80,6 +80,12 @@ fn every_thread_hits_a_breakpoint() {
 }
 
 #[test]
+fn a_step_can_end_a_thread() {
+    let commands = "break leave_bare; continue; stepi 2; break *$pc; stepi; thread 1; detach";
+    assert_total(&debug("exit", commands, &["No unwaited-for children", "detached"]), 0);
+}
+
+#[test]
 fn a_library_gets_its_breakpoints_as_it_loads() {
     let commands = "set breakpoint pending on; break cbrt; continue; info sharedlibrary; print $xmm0.v2_double[0];\
         set $xmm0.v2_double[0] = 27; continue";

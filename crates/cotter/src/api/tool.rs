@@ -110,10 +110,10 @@ pub trait Tool: Sized + Send + Sync + 'static {
     }
 
     /// Answers what the user has typed after `monitor` in GDB, or returns `None` for a command that
-    /// the tool does not have. All threads are stopped, and `thread` is the one that caused that.
+    /// the tool does not have. All threads are stopped, and the first is the one that caused that.
     fn debugger_command(
         &'static self,
-        thread: &mut StoppedThread,
+        threads: &mut [&mut StoppedThread],
         command: &str,
     ) -> Option<String> {
         None

@@ -78,7 +78,7 @@ pub enum Reason {
     Breakpoint(u64),
     Watchpoint(Watchpoint),
     Step,
-    /// The thread has ended in a step, so another reports that.
+    /// The only thread that GDB has let run has ended.
     Ended,
     /// The user has pressed Ctrl-C.
     Interrupt,
@@ -278,8 +278,10 @@ impl Thread {
 
     /// The thread has ended.
     pub fn note_end(&self) {
-        if let Some(server) = server().filter(|_| self.orders.is_stepping) {
-            server.state().events.push_back(Event { tid: self.tid(), reason: Reason::Ended });
+        let Some(server) = server() else { return };
+        let mut state = server.state();
+        if state.chosen.as_ref().is_some_and(|it| it.iter().eq([&self.tid()])) {
+            state.events.push_back(Event { tid: self.tid(), reason: Reason::Ended });
             server.ring();
         }
     }

@@ -1,7 +1,7 @@
 //! The server's thread: it takes one GDB at a time, and stops and resumes the program for it.
 
 use std::error::Error;
-use std::io::{self, BufReader, BufWriter, Read};
+use std::io::{self, BufReader, Read};
 use std::net::{TcpListener, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::AtomicU32;
@@ -76,6 +76,7 @@ impl Session {
             server,
             held: None,
             current: 0,
+            greeter: None,
             actions: Default::default(),
             is_locked: false,
             files: Default::default(),
@@ -92,6 +93,11 @@ impl Session {
         self.program
             .threads()
             .for_each(|it| _ = it.0.orders.due.take_if(|it| *it == Reason::Start));
+        // GDB finds a thread that the tool has stopped for it, and need not hear of that again.
+        let greeting =
+            server.state().events.pop_front_if(|it| matches!(it.reason, Reason::Tool(_)));
+        self.program.greeter = greeting.map(|event| event.tid);
+        self.program.current = self.program.greeter.unwrap_or(0);
         match self.converse(stream) {
             Ok(DisconnectReason::Kill) => die_at_once(libc::SIGKILL),
             Ok(_) => {}
@@ -121,7 +127,7 @@ impl Session {
         stream.set_nodelay(true)?;
         let server = self.program.server;
         let mut filter = PidFilter::new(self.hides_pid);
-        let output = Output(BufWriter::new(stream.try_clone()?), filter);
+        let output = Output::new(stream.try_clone()?, filter);
         let mut input = BufReader::new(stream);
         let stub = GdbStub::builder(output).packet_buffer_size(PACKET_BYTES).build()?;
         let mut machine = stub.run_state_machine(&mut self.program)?;
@@ -195,9 +201,6 @@ impl Session {
             }));
         };
         self.hold();
-        let survivor =
-            self.program.threads().map(|it| it.os_id()).find(|_| reason == Reason::Ended);
-        let tid = survivor.unwrap_or(tid);
         if !self.tell_tool(tid, &reason) {
             return self.next_stop(output);
         }
@@ -208,7 +211,8 @@ impl Session {
         Ok(Some(match reason {
             Reason::Breakpoint(_) => Stop::SwBreak(tid),
             Reason::Watchpoint(hit) => Stop::Watch { tid, kind: hit.kind, addr: hit.range.start },
-            Reason::Start | Reason::Step | Reason::Ended => with(Signal::SIGTRAP),
+            Reason::Start | Reason::Step => with(Signal::SIGTRAP),
+            Reason::Ended => output.say_none_runs().map(|()| with(Signal::SIGTRAP))?,
             Reason::Interrupt => with(Signal::SIGINT),
             Reason::Signal(signal) => with(signals::for_gdb(signal)),
             Reason::Tool(message) => output.print(&message).map(|()| with(Signal::SIGTRAP))?,

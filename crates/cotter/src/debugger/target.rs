@@ -39,6 +39,8 @@ pub struct Program {
     pub held: Option<HeldThreads>,
     /// The thread that has stopped last.
     pub current: u32,
+    /// The one that was waiting for GDB to connect, until the program goes on.
+    pub greeter: Option<u32>,
     pub actions: BTreeMap<u32, Action>,
     /// Whether the threads with no action stay.
     pub is_locked: bool,
@@ -149,7 +151,10 @@ impl MultiThreadBase for Program {
     }
 
     fn list_active_threads(&mut self, add: &mut dyn FnMut(Tid)) -> Infallibly {
-        self.threads().filter_map(|it| Tid::new(it.os_id() as usize)).for_each(add);
+        // As it connects, GDB is told that the first has stopped.
+        let mut all: Vec<_> = self.threads().map(|it| it.os_id()).collect();
+        all.sort_by_key(|&tid| Some(tid) != self.greeter);
+        all.into_iter().filter_map(|tid| Tid::new(tid as usize)).for_each(add);
         Ok(())
     }
 
@@ -166,6 +171,7 @@ impl MultiThreadResume for Program {
 
     fn clear_resume_actions(&mut self) -> Infallibly {
         self.actions.clear();
+        self.greeter = None;
         self.is_locked = false;
         Ok(())
     }
@@ -255,9 +261,12 @@ impl HwWatchpoint for Program {
 impl MonitorCmd for Program {
     fn handle_monitor_cmd(&mut self, command: &[u8], mut console: ConsoleOutput<'_>) -> Infallibly {
         let (command, current) = (String::from_utf8_lossy(command), self.current);
-        let thread = self.threads().min_by_key(|it| it.os_id() != current);
-        let answer =
-            thread.and_then(|it| as_tool(|| engine().tool.debugger_command(it, command.trim())));
+        let mut threads: Vec<_> = self.threads().collect();
+        threads.sort_by_key(|it| it.os_id() != current);
+        if threads.is_empty() {
+            return Ok(());
+        }
+        let answer = as_tool(|| engine().tool.debugger_command(&mut threads, command.trim()));
         let answer = answer.unwrap_or_else(|| format!("The tool has no command `{command}`."));
         if !answer.is_empty() {
             gdbstub::outputln!(console, "{}", answer.strip_suffix('\n').unwrap_or(&answer));

@@ -30,25 +30,44 @@ impl PidFilter {
     }
 }
 
-pub struct Output(pub BufWriter<TcpStream>, pub PidFilter);
+pub struct Output {
+    stream: BufWriter<TcpStream>,
+    filter: PidFilter,
+    /// Whether gdbstub's next packet is dropped.
+    is_muted: bool,
+}
 
 impl Connection for Output {
     type Error = io::Error;
 
     fn write(&mut self, byte: u8) -> io::Result<()> {
-        self.0.write_all(&[self.1.pass(byte)])
+        if self.is_muted { Ok(()) } else { self.stream.write_all(&[self.filter.pass(byte)]) }
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()
+        self.is_muted = false;
+        self.stream.flush()
     }
 }
 
 impl Output {
+    pub fn new(stream: TcpStream, filter: PidFilter) -> Self {
+        Self { stream: BufWriter::new(stream), filter, is_muted: false }
+    }
+
+    fn send(&mut self, body: &str) -> io::Result<()> {
+        write!(self.stream, "${body}#{:02x}", body.bytes().fold(0, u8::wrapping_add))
+    }
+
     /// Has GDB print a line. gdbstub can send that packet only in answer to a command.
     pub fn print(&mut self, line: &str) -> io::Result<()> {
         let text = format!("{}\n", line.trim_end());
-        let body: String = text.bytes().fold("O".into(), |body, byte| format!("{body}{byte:02x}"));
-        write!(self.0, "${body}#{:02x}", body.bytes().fold(0, u8::wrapping_add))
+        self.send(&text.bytes().fold("O".into(), |body: String, byte| format!("{body}{byte:02x}")))
+    }
+
+    /// Says that no thread is left running, in place of the next stop.
+    pub fn say_none_runs(&mut self) -> io::Result<()> {
+        self.is_muted = true;
+        self.send("N")
     }
 }

@@ -47,8 +47,11 @@ pub trait Hooks: Sync {
     fn exec(&'static self, exec: &mut Exec);
     fn debugger_stop(&'static self, thread: &mut StoppedThread, cause: crate::gdb::Stop) -> bool;
     fn debugger_breakpoint(&'static self, address: u64, is_set: bool) -> bool;
-    fn debugger_command(&'static self, thread: &mut StoppedThread, command: &str)
-    -> Option<String>;
+    fn debugger_command(
+        &'static self,
+        threads: &mut [&mut StoppedThread],
+        command: &str,
+    ) -> Option<String>;
     fn save(&'static self) -> Vec<u8>;
     fn restore(&'static self, saved: &[u8]);
     fn about_to_exit(&'static self, exit: Exit);
@@ -149,10 +152,10 @@ impl<T: Tool> Hooks for T {
 
     fn debugger_command(
         &'static self,
-        thread: &mut StoppedThread,
+        threads: &mut [&mut StoppedThread],
         command: &str,
     ) -> Option<String> {
-        Tool::debugger_command(self, thread, command)
+        Tool::debugger_command(self, threads, command)
     }
 
     fn debugger_stop(&'static self, thread: &mut StoppedThread, cause: crate::gdb::Stop) -> bool {

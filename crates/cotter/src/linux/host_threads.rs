@@ -7,14 +7,14 @@ use std::sync::atomic::Ordering::SeqCst;
 use super::sys;
 use crate::engine::lock;
 
-/// Some may have ended.
-static STARTED: Mutex<Vec<u32>> = Mutex::new(Vec::new());
+/// Each with its process, since another may share this memory. Some may have ended.
+static STARTED: Mutex<Vec<(u64, u64)>> = Mutex::new(Vec::new());
 /// How many are yet to be listed.
 static STARTING: AtomicUsize = AtomicUsize::new(0);
 
-fn with_live<T>(work: impl FnOnce(&mut Vec<u32>) -> T) -> T {
+fn with_live<T>(work: impl FnOnce(&mut Vec<(u64, u64)>) -> T) -> T {
     let mut started = lock(&STARTED);
-    started.retain(|&tid| sys::thread_exists(tid.into()));
+    started.retain(|&(pid, tid)| pid != sys::pid() || sys::thread_exists(tid));
     work(&mut started)
 }
 
@@ -28,11 +28,13 @@ pub fn call_off() {
 }
 
 pub fn check_in() {
-    with_live(|started| started.push(sys::tid() as u32));
+    with_live(|started| started.push((sys::pid(), sys::tid())));
     call_off();
 }
 
 pub fn all() -> Vec<u32> {
     sys::await_briefly(|| STARTING.load(SeqCst) == 0);
-    with_live(|started| started.clone())
+    with_live(|started| {
+        started.iter().filter(|it| it.0 == sys::pid()).map(|it| it.1 as u32).collect()
+    })
 }

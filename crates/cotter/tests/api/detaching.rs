@@ -18,7 +18,6 @@ struct Sampler {
     runs: AtomicUsize,
     programs: AtomicUsize,
     live_threads: AtomicUsize,
-    begun: AtomicUsize,
 }
 
 impl Tool for Sampler {
@@ -42,7 +41,6 @@ impl Tool for Sampler {
 
     fn thread_start(&self, _: &mut Thread<Self>) {
         self.live_threads.fetch_add(1, SeqCst);
-        self.begun.fetch_add(1, SeqCst);
     }
 
     fn thread_end(&self, _: &mut StoppedThread, (): (), _: Exit) {
@@ -66,7 +64,7 @@ impl Sampler {
         let pause = || std::thread::sleep(Duration::from_millis(3));
         for _ in 0..ROUNDS {
             let before = self.instructions.get();
-            while self.instructions.get() == before || self.begun.load(SeqCst) < 10 {
+            while self.instructions.get() == before {
                 pause();
             }
             cotter::detach();
