@@ -1,4 +1,5 @@
 // A call writes one word and a return writes none: the words further below rsp survive both.
+// only: x86-64
 #include "check.h"
 
 // Returns the bits in which any of the words has changed.

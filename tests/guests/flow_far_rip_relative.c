@@ -1,5 +1,6 @@
 // Code in the middle of a huge mapping reaches data almost 2 GiB away on either side, which no
 // one place outside the mapping could.
+// only: x86-64
 #include "check.h"
 
 ASSEMBLY(R"(

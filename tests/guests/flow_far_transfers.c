@@ -1,4 +1,5 @@
 // iretq and a far return within the 64-bit code segment work as branches.
+// only: x86-64
 #include "check.h"
 
 ASSEMBLY(R"(

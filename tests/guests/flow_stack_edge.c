@@ -1,4 +1,5 @@
 // A call whose word is the last one of the stack, with nothing mapped below, does not fault.
+// only: x86-64
 #include "check.h"
 
 ASSEMBLY(R"(

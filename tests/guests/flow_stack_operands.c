@@ -1,5 +1,6 @@
 // Indirect calls and jumps may take their target from the stack, even from the word that the
 // call is about to overwrite, or from thread-local data.
+// only: x86-64
 #include "check.h"
 
 ASSEMBLY(R"(

@@ -1,4 +1,5 @@
 // The dynamic loader can be executed itself, with the program as its argument.
+// only: x86-64
 #include "check.h"
 
 int main(int argc, char **argv) {

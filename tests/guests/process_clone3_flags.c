@@ -1,5 +1,6 @@
 // clone3 gives the lowest free descriptor for CLONE_PIDFD, resets handlers in the child for
 // CLONE_CLEAR_SIGHAND, and rejects bad arguments.
+// only: x86-64
 #include "check.h"
 #include <linux/sched.h>
 

@@ -1,4 +1,5 @@
 // int 0x80 in 64-bit code makes a 32-bit system call, and leaves rcx and r11 alone.
+// only: x86-64
 #include "check.h"
 
 enum { EXIT = 1, GETPID = 20 };

@@ -1,5 +1,6 @@
 // An unknown system call fails with ENOSYS, and those that an engine emulates check their
 // arguments as the kernel does.
+// only: x86-64
 #include "check.h"
 #include <asm/prctl.h>
 

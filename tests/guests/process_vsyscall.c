@@ -1,4 +1,5 @@
 // The legacy vsyscall page can be called, though it may not be readable.
+// only: x86-64
 #include "check.h"
 
 int main(void) {

@@ -1,5 +1,6 @@
 // A call that has been made many times leaves RCX and R11 as the processor does, also with signals
 // coming in, and obeys a filter that is added later.
+// only: x86-64
 #include "seccomp.h"
 
 static void tick(int sig, siginfo_t *info, void *context) {}

@@ -1,5 +1,6 @@
 // Wherever a signal lands among calls, returns and indirect jumps, its context holds the
 // program's own pc, stack, registers and flags, and they are intact afterwards.
+// only: x86-64
 #include "check.h"
 
 // Nothing between busy_start and busy_end changes a flag, or any register but rcx and rsp.

@@ -1,4 +1,5 @@
 // A signal frame that cannot be written, or read back by sigreturn, raises SIGSEGV.
+// only: x86-64
 #include "check.h"
 
 static void handler(int sig, siginfo_t *info, void *context) { _exit(sig); }

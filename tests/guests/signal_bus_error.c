@@ -8,7 +8,7 @@ static void *volatile address, *volatile pc;
 static void handler(int sig, siginfo_t *info, void *context) {
     CHECK_EQ(info->si_code, BUS_ADRERR);
     address = info->si_addr;
-    pc = (void *)REGS(context)[REG_RIP];
+    pc = (void *)REGS(context)[REG(IP)];
     siglongjmp(escape, 1);
 }
 

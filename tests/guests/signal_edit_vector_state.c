@@ -1,4 +1,5 @@
 // A handler starts with clean vector state, finds the program's in its frame, and can edit it.
+// only: x86-64
 #include "check.h"
 #include <xmmintrin.h>
 

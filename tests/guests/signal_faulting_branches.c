@@ -1,5 +1,6 @@
 // A call, return or indirect jump that faults on its stack, its operand or a non-canonical
 // target reports its own pc, and has changed no register.
+// only: x86-64
 #include "check.h"
 
 // attempt(branch, stack, operand) runs the branch with that rsp, and the operand in rbx.

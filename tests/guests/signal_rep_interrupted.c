@@ -1,4 +1,5 @@
 // A signal in the middle of a long rep movsb sees consistent progress, and the copy resumes.
+// only: x86-64
 #include "check.h"
 
 enum { SIZE = 8 << 20 };

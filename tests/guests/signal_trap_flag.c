@@ -1,4 +1,5 @@
 // Setting the trap flag raises SIGTRAP after each of the program's instructions, and only those.
+// only: x86-64
 #include "check.h"
 
 ASSEMBLY(R"(

@@ -9,7 +9,7 @@ static void *volatile caller;
 static void handler(int sig, siginfo_t *info, void *context) {
     void *frames[8];
     CHECK(backtrace(frames, 8) >= 4);
-    CHECK_EQ(frames[2], REGS(context)[REG_RIP]);
+    CHECK_EQ(frames[2], REGS(context)[REG(IP)]);
     CHECK_EQ(frames[3], caller);
     siglongjmp(escape, 1);
 }

@@ -1,5 +1,6 @@
 // A function's callee changes the code after the call, once that function is hot. The page is never
 // writable and executable at once.
+// only: x86-64
 #include "check.h"
 
 static uint8_t *page;

@@ -1,4 +1,5 @@
 // A thread that spins in a loop leaves it when another thread patches the loop's jump.
+// only: x86-64
 #include "check.h"
 
 static uint8_t *code;

@@ -1,4 +1,5 @@
 // A function that changes the code after its call site returns into the new code.
+// only: x86-64
 #include "check.h"
 
 static uint8_t *code;

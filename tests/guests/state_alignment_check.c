@@ -1,5 +1,6 @@
 // With alignment checks on, only the program's own misaligned accesses fault: not its branches,
 // system calls or generated code.
+// only: x86-64
 #include "check.h"
 #include <setjmp.h>
 

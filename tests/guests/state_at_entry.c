@@ -1,6 +1,7 @@
 // A program starts with zero in its registers, flags and segment bases, and with an aligned
 // stack that begins with argc.
 // build: -O2 -static -Wl,-e,entry
+// only: x86-64
 #include "check.h"
 #include <asm/prctl.h>
 

@@ -1,6 +1,7 @@
 // The instructions that read and write the FS and GS bases agree with arch_prctl, with loads,
 // and with what a new thread inherits.
 // build: -O2 -pthread -mfsgsbase -fno-stack-protector
+// only: x86-64
 #include "check.h"
 #include <asm/prctl.h>
 #include <immintrin.h>

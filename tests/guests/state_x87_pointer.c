@@ -1,4 +1,5 @@
 // fnstenv and fxsave give the program's own address for the last x87 instruction.
+// only: x86-64
 #include "check.h"
 
 // fxsave need only store the pointer while an exception is pending, so the second makes one.

@@ -1,5 +1,6 @@
 // Threads that preempt each other on one CPU lose no update to a counter that only an rseq
 // critical section guards.
+// only: x86-64
 #include "rseq.h"
 #include <sched.h>
 

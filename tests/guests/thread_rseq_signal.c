@@ -1,10 +1,14 @@
 // A signal inside an rseq critical section, a fault included, sends it to its abort handler.
+// build: -O2 -no-pie
 #include "rseq.h"
 
-ASSEMBLY(R"(
-wait_inside: lea waiting(%rip), %rax
-             mov %rax, 8(%rdi)
-wait_start:  cmpl $0, (%rsi)
+#ifdef __x86_64__
+#define ENTER "lea waiting(%rip), %rax; mov %rax, 8(%rdi); wait_start: cmpl $0, (%rsi)"
+#else
+#define ENTER "mov 4(%esp), %eax; mov 8(%esp), %ecx; movl $waiting, 8(%eax); wait_start: cmpl $0, (%ecx)"
+#endif
+
+ASSEMBLY("wait_inside: " ENTER R"(
              je wait_start
 wait_end:    xor %eax, %eax
              ret
@@ -18,7 +22,7 @@ extern char aborted[];
 static void on_tick(int sig, siginfo_t *info, void *context) {}
 
 static void on_fault(int sig, siginfo_t *info, void *context) {
-    CHECK_EQ(REGS(context)[REG_RIP], aborted);
+    CHECK_EQ(REGS(context)[REG(IP)], aborted);
 }
 
 int main(void) {

@@ -1,5 +1,6 @@
 // A detached musl thread unmaps its own stack and thread data before it exits.
 // compiler: musl-gcc
+// only: x86-64
 #include "check.h"
 #include <semaphore.h>
 

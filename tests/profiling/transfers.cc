@@ -36,8 +36,15 @@ FUNCTION void odd(int left) { even(left - 1); }
 FUNCTION void tail() { leaf(); }
 // Its callee takes an argument off the stack as it returns.
 extern "C" void pushes();
-asm(".type pushes, @function; pushes: push $0; call pops; push $0; call leaf; pop %rax; ret; .size pushes, . - pushes;"
-    ".type pops, @function; pops: ret $8; .size pops, . - pops");
+#ifdef __x86_64__
+#define RESULT "%rax"
+#define WORD "8"
+#else
+#define RESULT "%eax"
+#define WORD "4"
+#endif
+asm(".type pushes, @function; pushes: push $0; call pops; push $0; call leaf; pop " RESULT "; ret;"
+    ".size pushes, . - pushes; .type pops, @function; pops: ret $" WORD "; .size pops, . - pops");
 FUNCTION void through_plt() { getppid(); STAY(); }
 
 FUNCTION void jumper() { longjmp(landing, 1); }

@@ -17,9 +17,9 @@ const MODES: [(&str, &[&str]); 5] = [
 
 fn main() -> ExitCode {
     let mut trials = Vec::new();
-    for source in Source::all_in("tests/guests").expect("the guests are readable") {
+    for source in Source::guests().expect("the guests are readable") {
         for (mode, prefix) in MODES {
-            let (name, source) = (format!("{}::{mode}", source.name()), source.clone());
+            let (name, source) = (format!("{}::{mode}", source.title()), source.clone());
             trials.push(Trial::ignorable_test(name, move || {
                 judge_guest(&source, env!("CARGO_TARGET_TMPDIR"), prefix)
             }));

@@ -155,7 +155,10 @@ pub fn write_profile(view: &View, image: Option<&str>, out: &mut impl Write) -> 
     unit[..14].iter_mut().zip(name).for_each(|(slot, byte)| *slot = byte);
     unit[15] = unit[0];
 
-    let mut gmon = Gmon { is_64_bit: true, scale: Some((1, unit)), ..Gmon::default() };
+    // gprof takes the width of the addresses from the image's file.
+    let file = cotter_image::Image::open(&view.profile.images[image as usize].path);
+    let is_64_bit = file.ok().is_none_or(|it| it.is_64_bit());
+    let mut gmon = Gmon { is_64_bit, scale: Some((1, unit)), ..Gmon::default() };
     for (function, count) in own {
         // gprof rounds addresses down to even ones, so this bin is the function's alone.
         let low = function.address.saturating_add(1) & !1;

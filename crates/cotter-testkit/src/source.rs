@@ -10,6 +10,8 @@ use std::{fs, io};
 pub struct Source {
     path: PathBuf,
     text: String,
+    /// Whether it is built with `-m32`.
+    is_32_bit: bool,
 }
 
 impl Source {
@@ -24,8 +26,24 @@ impl Source {
         paths.filter(|path| has_extension(path, &["c", "cc", "S"])).map(Self::at).collect()
     }
 
+    /// The programs of `tests/guests`, once for each architecture that they allow.
+    pub fn guests() -> io::Result<Vec<Self>> {
+        let forms = |source: Self| {
+            let allowed = [("x86-64", false), ("i386", true)]
+                .into_iter()
+                .filter(|it| source.directive("only").is_none_or(|only| only == it.0));
+            allowed.map(|(_, is_32_bit)| Self { is_32_bit, ..source.clone() }).collect::<Vec<_>>()
+        };
+        Ok(Self::all_in("tests/guests")?.into_iter().flat_map(forms).collect())
+    }
+
     fn at(path: PathBuf) -> io::Result<Self> {
-        Ok(Self { text: fs::read_to_string(&path)?, path })
+        Ok(Self { text: fs::read_to_string(&path)?, path, is_32_bit: false })
+    }
+
+    /// Its name, after `i386::` if it is built for that.
+    pub fn title(&self) -> String {
+        format!("{}{}", if self.is_32_bit { "i386::" } else { "" }, self.name())
     }
 
     /// The file's name without its extension.
@@ -52,7 +70,7 @@ impl Source {
                 inputs.push(fs::read_to_string(sibling)?);
             }
         }
-        let key = (&self.path, inputs, extra_flags);
+        let key = (&self.path, inputs, extra_flags, self.is_32_bit);
         let folder = cached_folder(&cache.as_ref().join("guests"), key, |folder| {
             self.compile_libraries(folder)?;
             self.compile_program(folder, extra_flags)
@@ -83,7 +101,7 @@ impl Source {
         let default = if has_extension(&self.path, &["cc"]) { "g++" } else { "gcc" };
         let mut compiler = Command::new(self.directive("compiler").unwrap_or(default));
         compiler.current_dir(folder).arg(&self.path).args(flags.split_whitespace());
-        run(&mut compiler)?.succeeded().map(drop)
+        run(compiler.args(self.is_32_bit.then_some("-m32")))?.succeeded().map(drop)
     }
 }
 

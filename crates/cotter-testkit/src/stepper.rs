@@ -59,7 +59,7 @@ fn step_group(leader: pid_t) -> io::Result<BTreeMap<pid_t, Steps>> {
         let mut signal = 0;
         if let Some(thread) = threads.get_mut(&id) {
             let counted;
-            (counted, signal) = classify(id, status, registers.orig_rax as i64)?;
+            (counted, signal) = classify(id, status, is_exit(&registers))?;
             let (address, counter) = mem::replace(&mut thread.rip_and_rcx, rip_and_rcx);
             let still_repeating = rip_and_rcx == (address, counter.wrapping_sub(1));
             let steps = processes.entry(thread.process).or_default();
@@ -81,12 +81,18 @@ const FOLLOW_EVERYTHING: c_int = libc::PTRACE_O_TRACECLONE
     | libc::PTRACE_O_TRACEEXIT
     | libc::PTRACE_O_EXITKILL;
 
+/// Whether the thread is in the system call `exit` or `exit_group`.
+fn is_exit(registers: &libc::user_regs_struct) -> bool {
+    const CODE_32: u64 = 0x23;
+    let numbers =
+        if registers.cs == CODE_32 { [1, 252] } else { [libc::SYS_exit, libc::SYS_exit_group] };
+    numbers.contains(&(registers.orig_rax as i64))
+}
+
 /// Whether a stop means that an instruction ran, and which signal to pass on.
-fn classify(id: pid_t, status: c_int, system_call: i64) -> io::Result<(bool, c_int)> {
+fn classify(id: pid_t, status: c_int, is_exit: bool) -> io::Result<(bool, c_int)> {
     Ok(match (status >> 16, libc::WSTOPSIG(status)) {
-        (libc::PTRACE_EVENT_EXIT, _) => {
-            (matches!(system_call, libc::SYS_exit | libc::SYS_exit_group), 0)
-        }
+        (libc::PTRACE_EVENT_EXIT, _) => (is_exit, 0),
         (0, libc::SIGTRAP) => {
             // SAFETY: the request fills a `siginfo_t`.
             let info: libc::siginfo_t = unsafe { query(libc::PTRACE_GETSIGINFO, id)? };

@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use std::sync::Mutex;
 
 use cotter::image::demangle_without_parameters;
-use cotter::{ContextChange, Gpr, Image, Instruction, Registers, Tool, ToolRegister, Trace};
+use cotter::{ContextChange, Gpr, Image, Instruction, Thread, Tool, ToolRegister, Trace};
 use serde::{Deserialize, Serialize};
 
 use crate::flow::claim_register;
@@ -202,15 +202,10 @@ impl Scope {
     }
 
     /// Keeps a thread inside its function while a handler runs on a higher stack.
-    pub fn context_changed(&self, now: &Registers, change: ContextChange) {
-        /// Where `uc_stack` is in a signal's frame.
-        const STACK_IN_FRAME: u64 = 24;
-        if let (Some(gate), ContextChange::Signal(_)) = (self.gate, change)
-            && let Ok([bottom, _, size]) =
-                cotter::read_value::<[u64; 3]>(now[Gpr::Rsp] + STACK_IN_FRAME)
-        {
-            gate.signal_stack[0].set(bottom);
-            gate.signal_stack[1].set(bottom.saturating_add(size));
+    pub fn context_changed<T: Tool>(&self, now: &Thread<T>, change: ContextChange) {
+        if let (Some(gate), ContextChange::Signal(_)) = (self.gate, change) {
+            gate.signal_stack[0].set(now.signal_stack().start);
+            gate.signal_stack[1].set(now.signal_stack().end);
         }
     }
 

@@ -490,6 +490,16 @@ impl Assembler {
         self.with_memory(Width::Dword, &[0xff], 2, mem);
     }
 
+    /// Lengthens the next instruction by a byte.
+    pub fn idle_prefix(&mut self) {
+        self.bytes(&[CS_PREFIX]);
+    }
+
+    /// Makes the next instruction's addresses wrap at 32 bits.
+    pub fn narrow_addresses(&mut self) {
+        self.bytes(&[ADDRESS_SIZE_PREFIX]);
+    }
+
     pub fn nop(&mut self) {
         self.bytes(&[0x90]);
     }
@@ -607,6 +617,11 @@ pub(crate) fn replace_gs_with_fs(instruction: &mut [u8]) {
 /// Makes a string instruction run once.
 pub(crate) fn remove_repeat(instruction: &mut [u8]) {
     remove_prefixes(instruction, &[0xf2, 0xf3]);
+}
+
+/// `instruction`, with addresses that wrap at 32 bits.
+pub(crate) fn with_narrow_addresses(instruction: &[u8]) -> Vec<u8> {
+    [&[ADDRESS_SIZE_PREFIX], instruction].concat()
 }
 
 /// Makes `instruction` use 64-bit addresses.

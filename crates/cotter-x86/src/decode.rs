@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use iced_x86::{Decoder, DecoderError, DecoderOptions};
 
-use crate::Instruction;
 use crate::asm::WINDOW;
 use crate::instruction::Flow;
+use crate::{Dialect, Instruction};
 
 const MAX_BLOCKS: usize = 3;
 /// No trace has more instructions than this.
@@ -31,17 +31,21 @@ pub enum DecodeError {
     Invalid,
 }
 
-fn decoder(address: u64, code: &[u8], vendor: Vendor) -> Decoder<'_> {
-    let options = match vendor {
+fn decoder(address: u64, code: &[u8], dialect: Dialect) -> Decoder<'_> {
+    let options = match dialect.vendor {
         Vendor::Amd => DecoderOptions::AMD,
         Vendor::Intel => DecoderOptions::NONE,
     };
-    Decoder::with_ip(64, code, address, options)
+    Decoder::with_ip(8 * dialect.architecture.word_size() as u32, code, address, options)
 }
 
 /// The instructions in `code`, one after another, as far as the first bytes that are none.
-pub fn sweep(address: u64, code: &[u8], vendor: Vendor) -> impl Iterator<Item = Instruction> {
-    let mut decoder = decoder(address, code, vendor);
+pub fn sweep(
+    address: u64,
+    code: &[u8],
+    dialect: impl Into<Dialect>,
+) -> impl Iterator<Item = Instruction> {
+    let mut decoder = decoder(address, code, dialect.into());
     let next = move || {
         let mut next = Instruction::blank();
         next.decode(&mut decoder).then_some(next)
@@ -64,9 +68,14 @@ impl DecodedTrace {
     /// Replaces this with the trace at `address`, where `code` lies.
     ///
     /// A bad instruction after the first only ends the trace: execution may never get there.
-    pub fn decode(&mut self, address: u64, code: &[u8], vendor: Vendor) -> Result<(), DecodeError> {
+    pub fn decode(
+        &mut self,
+        address: u64,
+        code: &[u8],
+        dialect: impl Into<Dialect>,
+    ) -> Result<(), DecodeError> {
         let code = &code[..code.len().min(MAX_TRACE_BYTES)];
-        let mut decoder = decoder(address, code, vendor);
+        let mut decoder = decoder(address, code, dialect.into());
         self.instructions.clear();
         self.blocks.clear();
         let mut block_start = 0;

@@ -1,9 +1,9 @@
 //! The few instructions that cannot run from the cache, described so that the engine can do
 //! their work.
 
-use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{Code, CodeSize, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
-use crate::Gpr;
+use crate::{Gpr, Legacy};
 
 /// Where a value comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,7 +42,9 @@ pub enum Emulated {
     InterruptReturn {
         size: usize,
     },
-    /// `sysenter`, `lgs`, or a near branch that cuts its target to 16 bits.
+    /// Work that only 32-bit code has.
+    Legacy(Legacy),
+    /// `sysenter`, a near branch that cuts its target to 16 bits, or another relic.
     Unsupported,
 }
 
@@ -68,7 +70,16 @@ impl Emulated {
             None if register == Register::GS => gs,
             None => 0,
         };
-        let address = |operand| raw.virtual_address(operand, 0, |part, _, _| Some(value(part)));
+        let is_32_bit = raw.code_size() == CodeSize::Code32;
+        let address = |operand| {
+            let address = raw.virtual_address(operand, 0, |part, _, _| Some(value(part)))?;
+            Some(if is_32_bit { address as u32 as u64 } else { address })
+        };
+        if is_32_bit && Legacy::is_unsupported(raw) {
+            return Some(Self::Unsupported);
+        } else if is_32_bit && let Some(work) = Legacy::describe(raw, value, address) {
+            return Some(Self::Legacy(work));
+        }
         let (first, popped) = (raw.op0_register(), raw.stack_pointer_increment() as usize);
         Some(match raw.mnemonic() {
             Mnemonic::Cpuid => Self::Cpuid,

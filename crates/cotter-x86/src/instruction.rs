@@ -3,12 +3,13 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use iced_x86::{Code, ConditionCode, FlowControl, Mnemonic as M, OpKind, Register};
+use iced_x86::{Code, CodeSize, ConditionCode, FlowControl, Mnemonic as M, OpKind, Register};
 
 use crate::asm::{Mem, Segment};
 use crate::effects::sets_all_flags;
+use crate::ia32::Widening;
 use crate::lower::SCRATCH;
-use crate::{Emulated, Extension, Gpr, Mnemonic};
+use crate::{Architecture, Emulated, Extension, Gpr, Legacy, Mnemonic};
 
 /// Work that an instruction leaves the cache for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,6 +66,20 @@ impl Flow {
         }
     }
 
+    fn of_32_bit(raw: &iced_x86::Instruction) -> Self {
+        match raw.code() {
+            Code::Jmp_rel8_32 | Code::Jmp_rel32_32 => Self::Jump,
+            Code::Call_rel32_32 => Self::Call,
+            Code::Jmp_rm32 => Self::IndirectJump,
+            Code::Call_rm32 => Self::IndirectCall,
+            Code::Retnd | Code::Retnd_imm16 => Self::Return,
+            _ if Legacy::applies_to(raw) || Legacy::is_unsupported(raw) => {
+                Self::Service(Service::Emulate)
+            }
+            _ => Self::of(raw),
+        }
+    }
+
     pub fn is_conditional(self) -> bool {
         matches!(self, Self::Conditional | Self::CountBranch | Self::Transaction)
     }
@@ -107,6 +122,8 @@ pub struct Instruction {
     pub(crate) names_scratch: bool,
     /// Whether a copy of it will do, wherever that is and whatever is in [`SCRATCH`].
     pub(crate) is_plain: bool,
+    /// What must change for it to run as 64-bit code. For a plain one that is a prefix at most.
+    pub(crate) widening: Widening,
 }
 
 impl Instruction {
@@ -117,6 +134,7 @@ impl Instruction {
             displacement_offset: 0,
             names_scratch: false,
             is_plain: false,
+            widening: Widening::Copy,
         }
     }
 
@@ -125,6 +143,9 @@ impl Instruction {
     #[inline]
     pub(crate) fn decode(&mut self, decoder: &mut iced_x86::Decoder) -> bool {
         decoder.decode_out(&mut self.raw);
+        if decoder.bitness() == 32 {
+            return self.classify_32_bit();
+        }
         let raw = &self.raw;
         let registers = [
             raw.op0_register(),
@@ -153,6 +174,39 @@ impl Instruction {
                 decoder.get_constant_offsets(raw).displacement_offset() as u8;
         }
         !raw.is_invalid()
+    }
+
+    #[inline(never)]
+    fn classify_32_bit(&mut self) -> bool {
+        self.flow = Flow::of_32_bit(&self.raw);
+        self.widening = Widening::of(&self.raw, self.flow);
+        self.is_plain = self.flow == Flow::Next
+            && matches!(self.widening, Widening::Copy | Widening::Prefix)
+            && self.raw.segment_prefix() != Register::GS
+            && !self.reveals_x87_address();
+        !self.raw.is_invalid()
+    }
+
+    /// The instruction set that it was decoded for.
+    #[inline]
+    pub fn architecture(&self) -> Architecture {
+        match self.raw.code_size() {
+            CodeSize::Code32 => Architecture::Ia32,
+            _ => Architecture::X86_64,
+        }
+    }
+
+    /// Whether it is a call of the next instruction, by which 32-bit code learns its own address.
+    pub fn only_pushes_address(&self) -> bool {
+        self.flow == Flow::Call
+            && self.raw.near_branch_target() == self.end()
+            && self.architecture() == Architecture::Ia32
+    }
+
+    #[doc(hidden)]
+    /// Whether the engine does its work, outside the cache.
+    pub fn is_emulated(&self) -> bool {
+        self.flow == Flow::Service(Service::Emulate)
     }
 
     /// The address of its first byte.
@@ -223,7 +277,10 @@ impl Instruction {
             base: Gpr::containing(base),
             index: Gpr::containing(index).map(|index| (index, self.raw.memory_index_scale() as u8)),
             displacement: self.raw.memory_displacement32() as i32,
-            narrow: base.is_gpr32() || index.is_gpr32() || self.raw.memory_displ_size() == 4,
+            narrow: base.is_gpr32()
+                || index.is_gpr32()
+                || self.raw.memory_displ_size() == 4
+                || base.is_gpr16(),
             relative: None,
         }
     }

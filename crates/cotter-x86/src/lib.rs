@@ -5,11 +5,13 @@
 #![forbid(unsafe_code)]
 
 pub mod analysis;
+mod architecture;
 mod asm;
 pub mod cpuid;
 mod decode;
 mod effects;
 mod emulated;
+mod ia32;
 mod inspect;
 mod instruction;
 pub mod lower;
@@ -22,10 +24,12 @@ pub mod slots;
 pub mod table;
 mod version;
 
+pub use architecture::{Architecture, Dialect};
 pub use decode::{
     DecodeError, DecodedTrace, MAX_TRACE_BYTES, MAX_TRACE_INSTRUCTIONS, Vendor, sweep,
 };
 pub use emulated::{Emulated, Source};
+pub use ia32::{Decimal, Legacy, SegmentRegister, Sink};
 pub use inspect::{
     Address, Element, Machine, MemoryKind, MemoryOperand, Operand, OperandKind, Register,
     RegisterClass,

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use iced_x86::{Code, OpKind};
+use iced_x86::{Code, CodeSize, OpKind};
 
 use crate::{DecodedTrace, Gpr, Instruction};
 
@@ -29,10 +29,12 @@ pub fn stored_addresses(trace: &DecodedTrace) -> impl Iterator<Item = u64> {
         let constant = match raw.code() {
             Code::Lea_r64_m if raw.is_ip_rel_memory_operand() => raw.ip_rel_memory_address(),
             Code::Mov_r32_imm32 | Code::Mov_r64_imm64 | Code::Mov_rm64_imm32 => raw.immediate(1),
+            Code::Mov_rm32_imm32 if raw.code_size() == CodeSize::Code32 => raw.immediate(1),
             _ => return None,
         };
         let stores_it = |Instruction { raw: later, .. }: &Instruction| {
-            later.code() == Code::Mov_rm64_r64
+            let is_32_bit = later.code_size() == CodeSize::Code32;
+            later.code() == if is_32_bit { Code::Mov_rm32_r32 } else { Code::Mov_rm64_r64 }
                 && later.op0_kind() == OpKind::Memory
                 && Gpr::containing(later.op1_register()) == Gpr::containing(raw.op0_register())
         };

@@ -1,4 +1,4 @@
-//! Cotter runs an unmodified Linux x86-64 program from a code cache, and lets a [`Tool`] observe or
+//! Cotter runs an unmodified Linux x86-64 or i386 program from a code cache, and lets a [`Tool`] observe or
 //! change any instruction.
 //!
 //! A tool is an ordinary binary that calls [`main`]:
@@ -41,8 +41,8 @@ pub use api::code::{Access, Block, Instruction, Operand, Trace};
 pub use api::control::{
     AlreadyStopping, BadAddress, HeldThreads, blocking, cache_memory, exit, fail, hold_threads,
     intercept_signal, is_interrupted, keep_across_exec, provide_memory, read_memory, read_string,
-    read_value, remove_instrumentation, remove_instrumentation_in, stop_inlining, stop_threads,
-    take_kept_file, thread_id, write_memory,
+    read_value, read_word, remove_instrumentation, remove_instrumentation_in, stop_inlining,
+    stop_threads, take_kept_file, thread_id, write_memory,
 };
 pub use api::counter::Counter;
 pub use api::events::{ContextChange, Delivery, Exec, Fork, Signal, SystemCall};
@@ -59,12 +59,13 @@ pub use api::tool::{Tool, main, main_with, run, try_run};
 pub use api::tool_register::ToolRegister;
 pub use cotter_image::{self as image, Image as ImageFile, Routine};
 pub use cotter_x86::{
-    Address, Element, Extension, Gpr, Instruction as Decoded, MemoryKind, MemoryOperand, Mnemonic,
-    Operand as ExplicitOperand, OperandKind, Register, RegisterClass,
+    Address, Architecture, Element, Extension, Gpr, Instruction as Decoded, MemoryKind,
+    MemoryOperand, Mnemonic, Operand as ExplicitOperand, OperandKind, Register, RegisterClass,
+    SegmentRegister,
 };
 pub use linux::launch::will_restart;
 pub use linux::layout::{Layout, limit_heap};
-pub use x86::Registers;
+pub use x86::{Registers, architecture};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/tutorial.md")]

@@ -69,10 +69,11 @@ fn a_program_for_another_architecture() {
     let scratch = Scratch::new();
     let mut foreign = program("counts/exit.S");
     foreign[MACHINE_OFFSET] = AARCH64;
-    for bytes in [foreign, program("programs/ia32.S")] {
+    let mut x32 = program("programs/ia32.S");
+    x32[MACHINE_OFFSET] = program("counts/exit.S")[MACHINE_OFFSET];
+    for (bytes, cause) in [(foreign, "architecture"), (x32, "x32")] {
         scratch.install("other", bytes);
-        let causes = ["architecture", "x86-64", "32-bit"];
-        assert_error(&scratch.cotter("icount ./other"), CANNOT_EXECUTE, "other", &causes);
+        assert_error(&scratch.cotter("icount ./other"), CANNOT_EXECUTE, "other", &[cause]);
     }
 }
 

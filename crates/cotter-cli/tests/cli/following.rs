@@ -1,7 +1,6 @@
 //! Tools follow `fork` and `exec`, with one report for each process.
 
 use crate::scratch::{Scratch, THREE, count, json, program, succeed};
-use cotter_testkit::run;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, chown};
 
@@ -98,12 +97,17 @@ fn a_setuid_program_runs_natively_with_a_notice() {
 }
 
 #[test]
-fn exec_of_a_32_bit_program_runs_it_natively_with_a_notice() {
+fn exec_is_followed_between_the_two_widths() {
     let scratch = Scratch::new();
     scratch.install("ia32", program("programs/ia32.S"));
-    let native = run(scratch.native("env").arg("./ia32")).unwrap();
-    let done = scratch.cotter("icount -o out env ./ia32");
-    assert_eq!(done.status, native.status);
-    assert!(count(&scratch.read("out")) > 0);
-    assert!(done.stderr.starts_with("cotter: ") && done.stderr.contains("ia32"), "{done:?}");
+    scratch.install("exit", program("counts/exit.S"));
+    let run = |words: &str| {
+        let done = scratch.cotter(&format!("icount -o out {words}"));
+        assert_eq!(done.stderr, "");
+        (done.status.code(), count(&scratch.read("out")))
+    };
+    assert_eq!(run("./ia32 ./ia32"), (Some(32), 7 + 5));
+    assert_eq!(run("./ia32 ./exit"), (Some(0), 7 + 3));
+    let (status, through_64_bits) = run("./ia32 /usr/bin/env ./ia32");
+    assert!(status == Some(32) && through_64_bits > 10_000, "{status:?} {through_64_bits}");
 }

@@ -7,7 +7,17 @@ use crate::{Scratch, number, with_program};
 
 #[test]
 fn each_kind_of_transfer_is_followed() {
-    let scratch = with_program("profiling/transfers.cc", "");
+    check_transfers("");
+}
+
+#[test]
+fn each_kind_of_transfer_is_followed_in_32_bits() {
+    // Position-independent code would call a thunk from each function.
+    check_transfers("-m32 -fno-pie -no-pie");
+}
+
+fn check_transfers(flags: &str) {
+    let scratch = with_program("profiling/transfers.cc", flags);
     for tool in [
         "profile",
         "profile --no-inline",

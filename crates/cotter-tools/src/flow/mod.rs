@@ -5,7 +5,9 @@ mod symbols;
 
 use std::sync::Mutex;
 
-use cotter::{ContextChange, Gpr, Instruction, Registers, Signal, Site, Tool, ToolRegister, arg};
+use cotter::{
+    ContextChange, Gpr, Instruction, Registers, Signal, Site, Thread, Tool, ToolRegister, arg,
+};
 use rustc_hash::FxHashMap;
 
 pub use stack::{Arrival, Frame, Observer, Stack};
@@ -15,6 +17,7 @@ use crate::process::lock;
 use crate::scope::{Scope, ScopeOptions};
 
 const SYSCALL: [u8; 2] = [0x0f, 0x05];
+const INT_0X80: [u8; 2] = [0xcd, 0x80];
 const SIGTRAP: i32 = 5;
 const SIGBUS: i32 = 7;
 const SIGSEGV: i32 = 11;
@@ -63,6 +66,11 @@ pub struct Flow<const N: usize> {
     early_ticks: Mutex<FxHashMap<u64, [u16; N]>>,
 }
 
+/// The size of a return address.
+pub fn word_size() -> u64 {
+    cotter::architecture().word_size() as u64
+}
+
 pub fn claim_register() -> ToolRegister {
     ToolRegister::claim().expect("a built-in tool needs few registers")
 }
@@ -80,7 +88,11 @@ pub fn aborts_instruction(signal: &Signal, rip: u64) -> bool {
 /// instruction.
 pub fn whereabouts(registers: &Registers) -> u64 {
     let before = registers.rip().wrapping_sub(2);
-    if cotter::read_value(before) == Ok(SYSCALL) { before } else { registers.rip() }
+    if matches!(cotter::read_value(before), Ok(SYSCALL | INT_0X80)) {
+        before
+    } else {
+        registers.rip()
+    }
 }
 
 impl<const N: usize> Flow<N> {
@@ -154,6 +166,9 @@ impl<const N: usize> Flow<N> {
             // This only finds out its own address.
             Some(target) if target == end && known.range.contains(&end) => None,
             _ if instruction.is_call() => Some(Kind::Call),
+            _ if instruction.is_return() && known.forwards_by_returning(instruction.address()) => {
+                Some(Kind::Forward)
+            }
             _ if instruction.is_return() => Some(Kind::Return),
             Some(target) => direct(target),
             None if known.forwards_with(instruction.bytes()) => Some(Kind::Forward),
@@ -173,19 +188,19 @@ impl<const N: usize> Flow<N> {
     }
 
     /// A handler appears as called by the code that it returns to, as in a debugger's backtrace.
-    pub fn diversions(
+    pub fn diversions<T: Tool>(
         &self,
         from: &Registers,
-        now: &Registers,
+        now: &Thread<T>,
         change: ContextChange,
     ) -> Vec<Diversion> {
         self.scope.context_changed(now, change);
         let (from, sp) = (whereabouts(from), now[Gpr::Rsp]);
         match change {
             ContextChange::Signal(_) => {
-                let restorer = cotter::read_value(sp).unwrap_or(0);
+                let restorer = cotter::read_word(sp).unwrap_or(0);
                 vec![
-                    Diversion { kind: Kind::Signal, from, to: restorer, sp: sp + 8 },
+                    Diversion { kind: Kind::Signal, from, to: restorer, sp: sp + word_size() },
                     Diversion { kind: Kind::Call, from: restorer, to: now.rip(), sp },
                 ]
             }

@@ -121,7 +121,7 @@ impl<T: Copy> Stack<T> {
                 let site = self.unwind(depth.max(1), observer).and_then(|it| it.site);
                 self.push(sp, arrival.with_site(site.or(arrival.site)), observer);
             }
-            Kind::Return if top.sp + 8 == sp => {
+            Kind::Return if top.sp + super::word_size() == sp => {
                 let left = self.unwind(self.depth_without(|frame| frame.sp == top.sp), observer);
                 if self.frames.last().is_none_or(|it| it.arrival.function != arrival.function) {
                     self.jump(sp, arrival.with_site(left.and_then(|it| it.site)), true, observer);

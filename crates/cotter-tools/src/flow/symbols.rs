@@ -12,6 +12,9 @@ use crate::scope::Scope;
 /// How the loader's lazy binding goes on to the function that it has found.
 const JMP_R11: [u8; 3] = [0x41, 0xff, 0xe3];
 
+/// How a 32-bit one does: `mov eax, [esp + 4]` and `ret 12`, with the function on top of the stack.
+const RETURN_INTO_FUNCTION: [u8; 7] = [0x8b, 0x44, 0x24, 4, 0xc2, 12, 0];
+
 /// The function at an address.
 #[derive(Clone)]
 pub struct Known {
@@ -32,8 +35,17 @@ impl Known {
 
     /// Whether the indirect jump with these bytes passes a call on.
     pub fn forwards_with(&self, jump: &[u8]) -> bool {
-        let is_loader = self.image.as_ref().is_some_and(|it| it.role() == ImageRole::Loader);
-        self.is_stub || (is_loader && jump.ends_with(&JMP_R11))
+        self.is_stub || (self.is_in_loader() && jump.ends_with(&JMP_R11))
+    }
+
+    /// Whether the return at `address` does.
+    pub fn forwards_by_returning(&self, address: u64) -> bool {
+        self.is_in_loader()
+            && cotter::read_value(address.wrapping_sub(4)) == Ok(RETURN_INTO_FUNCTION)
+    }
+
+    fn is_in_loader(&self) -> bool {
+        self.image.as_ref().is_some_and(|it| it.role() == ImageRole::Loader)
     }
 }
 

@@ -38,6 +38,8 @@ pub struct Meter<const N: usize> {
     /// Each has what has been spent since the latest transfer.
     pub clocks: [ToolRegister; N],
     pub counting: Counting,
+    /// The size of a return address.
+    pub word_size: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -133,7 +135,7 @@ impl<const N: usize> Shortcuts<N> {
         target: u64,
     ) -> Option<()> {
         let below = Some(self.top.wrapping_sub(1)).filter(|&below| below < DEPTH - 1)?;
-        let fits = self.pointers[below + 1] == sp.wrapping_sub(8)
+        let fits = self.pointers[below + 1] == sp.wrapping_sub(meter.word_size)
             || (SEARCHES && self.pointers[below + 1] < sp && sp <= self.pointers[below]);
         if !fits || self.return_addresses[below + 1] != target {
             return None;

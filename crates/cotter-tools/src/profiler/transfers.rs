@@ -52,6 +52,10 @@ impl<M: Model<N>, const N: usize> Profiler<M, N> {
         }
     }
 
+    fn meter(&self, counting: Counting) -> Meter<N> {
+        Meter { clocks: self.flow.clocks, counting, word_size: crate::flow::word_size() }
+    }
+
     /// Follows the instruction if it may leave its function.
     pub(super) fn follow(
         &'static self,
@@ -60,7 +64,7 @@ impl<M: Model<N>, const N: usize> Profiler<M, N> {
         is_watching: bool,
         is_hot: bool,
     ) {
-        let meter = Meter { clocks: self.flow.clocks, counting: self.counting(is_watching) };
+        let meter = self.meter(self.counting(is_watching));
         for Departure { site: point, kind, direct_target } in
             self.flow.departures(instruction, known)
         {
@@ -169,7 +173,7 @@ impl<M: Model<N>, const N: usize> Profiler<M, N> {
             return following.divert(kind, sp, arrival);
         }
         following.teach(transfer, arrival);
-        let meter = Meter { clocks: self.flow.clocks, counting };
+        let meter = self.meter(counting);
         state.shortcuts.try_edge::<true>(&meter, transfer).expect("it has just been taught");
     }
 
@@ -201,7 +205,7 @@ impl<M: Model<N>, const N: usize> Profiler<M, N> {
                 is_watched,
             });
         }
-        let meter = Meter { clocks: self.flow.clocks, counting };
+        let meter = self.meter(counting);
         state.shortcuts.charge(&meter, take).expect("it has started");
         let epoch = self.epoch.load(Relaxed);
         if std::mem::replace(&mut state.shortcuts.epoch, epoch) != epoch {

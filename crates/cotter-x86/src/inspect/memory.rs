@@ -9,7 +9,7 @@ use iced_x86::{
 
 use crate::asm::{Mem, Segment};
 use crate::effects::{Effects, is_read, is_write};
-use crate::{Gpr, Instruction};
+use crate::{Architecture, Gpr, Instruction};
 
 const CACHE_LINE: usize = 64;
 
@@ -29,6 +29,10 @@ pub(crate) enum Displaced {
 pub struct Address {
     pub(crate) form: Mem,
     pub(crate) displaced: Option<Displaced>,
+    /// In 32-bit code the sum with the segment's base wraps too.
+    pub(crate) architecture: Architecture,
+    /// Whether the address within the segment wraps at 16 bits.
+    pub(crate) is_short: bool,
 }
 
 impl Address {
@@ -174,7 +178,12 @@ impl Instruction {
                 .map(|it| Displaced::ByBitNumber(it, raw.op1_register().size() as u8)),
             _ => None,
         };
-        Some(Address { form, displaced })
+        let is_short = crate::ia32::has_16_bit_address(raw);
+        Some(Address { form, displaced, architecture: self.architecture(), is_short })
+    }
+
+    fn implicit_address(&self, form: Mem) -> Address {
+        Address { form, displaced: None, architecture: self.architecture(), is_short: false }
     }
 
     /// The memory that it touches, reads before writes. A read and write of one place is one operand.
@@ -194,7 +203,7 @@ impl Instruction {
             return line(address, MemoryKind::Hint, true, true);
         } else if mnemonic == M::Clzero {
             return line(
-                Address { form: Mem::at(Gpr::Rax, 0), displaced: None },
+                self.implicit_address(Mem::at(Gpr::Rax, 0)),
                 MemoryKind::Plain,
                 false,
                 false,
@@ -250,7 +259,7 @@ impl Instruction {
                 narrow,
                 ..Mem::default()
             };
-            Address { form, displaced: None }
+            self.implicit_address(form)
         };
         let kind = match raw.mnemonic() {
             M::Xsave

@@ -134,6 +134,8 @@ impl Instruction {
             OpKind::NearBranch16 | OpKind::NearBranch32 | OpKind::NearBranch64 => {
                 OperandKind::Target(raw.near_branch_target())
             }
+            OpKind::FarBranch16 => OperandKind::Target(raw.far_branch16().into()),
+            OpKind::FarBranch32 => OperandKind::Target(raw.far_branch32().into()),
             OpKind::MemorySegRSI => at(segment, RSI),
             OpKind::MemorySegESI => at(segment, ESI),
             OpKind::MemorySegRDI => at(segment, RDI),

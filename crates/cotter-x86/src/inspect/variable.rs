@@ -81,7 +81,14 @@ impl Address {
             Segment::Fs => fs,
             Segment::Gs => gs,
         };
-        base.wrapping_add(if narrow { offset as u32 as u64 } else { offset })
+        let mask = if self.is_short {
+            u16::MAX.into()
+        } else if narrow {
+            u32::MAX.into()
+        } else {
+            u64::MAX
+        };
+        self.architecture.truncate(base.wrapping_add(offset & mask))
     }
 }
 

@@ -9,12 +9,13 @@ use iced_x86::Mnemonic;
 
 use super::{Lowering, SCRATCH};
 use crate::Gpr::{self, *};
-use crate::GprSet;
 use crate::asm::{Assembler, Mem, Width};
 use crate::effects::sets_all_flags;
+use crate::ia32::Widening;
 use crate::instruction::Flow;
 use crate::marks::Borrowed;
 use crate::slots::Slots;
+use crate::{Architecture, GprSet};
 
 /// How many instructions ahead the choice of a register looks.
 const LOOKAHEAD: usize = 12;
@@ -113,7 +114,7 @@ impl Lowering<'_> {
     /// Makes sure that the register's slot has its guest value.
     #[inline]
     pub(super) fn save(&mut self, register: Gpr) {
-        if !(self.loans.saved | self.loans.taken).contains(register) {
+        if !(self.loans.saved | self.loans.taken | self.spare).contains(register) {
             self.out.asm.store(spill_slot(register), register);
             // The stack pointer changes behind the back of this bookkeeping.
             self.loans.saved = self.loans.saved.with(register).without(Rsp);
@@ -123,7 +124,9 @@ impl Lowering<'_> {
     /// Makes the register free to overwrite.
     #[inline]
     pub(super) fn spill(&mut self, register: Gpr) {
-        if self.loans.dead.contains(register) && !self.loans.saved.contains(register) {
+        if self.spare.contains(register) {
+            return;
+        } else if self.loans.dead.contains(register) && !self.loans.saved.contains(register) {
             self.is_quiet = true;
         } else {
             self.save(register);
@@ -149,6 +152,12 @@ impl Lowering<'_> {
     /// Gives the guest's register the value in `from`, which may be borrowed.
     pub(super) fn assign(&mut self, register: Gpr, from: Gpr) {
         self.loans.comparison = None;
+        if self.architecture == Architecture::Ia32 {
+            self.out.asm.mov(Width::Dword, from, from);
+        }
+        if self.spare.contains(register) {
+            return;
+        }
         self.out.asm.store(spill_slot(register), from);
         (self.loans.saved, self.loans.taken) =
             (self.loans.saved.with(register), self.loans.taken.with(register));
@@ -161,6 +170,8 @@ impl Lowering<'_> {
         let is_free = self.loans.taken.contains(SCRATCH) && !self.node().instruction.names_scratch;
         if is_free && !avoid.contains(SCRATCH) {
             return SCRATCH;
+        } else if let Some(spare) = (self.spare - avoid).iter().next() {
+            return spare;
         }
         let (mut needed_soon, mut needed, mut given_up) =
             (GprSet::EMPTY, GprSet::EMPTY, GprSet::EMPTY);
@@ -243,7 +254,11 @@ impl Lowering<'_> {
 
     fn repeat_comparison(&mut self, index: usize) {
         self.effects(index).reads.iter().for_each(|register| self.reload(register));
-        self.out.asm.bytes(self.nodes[index].bytes());
+        let comparison = &self.nodes[index];
+        match comparison.instruction.widening {
+            Widening::Encode => self.encode_widened(comparison.instruction),
+            _ => self.out.asm.bytes(comparison.bytes()),
+        }
         self.loans.flags = Flags::InPlace;
     }
 

@@ -3,7 +3,7 @@
 use std::mem::offset_of;
 
 use super::{Course, ExitKind, Lowering};
-use crate::Gpr::Rsp;
+
 use crate::GprSet;
 use crate::analysis::Input;
 use crate::asm::{Branch, Mem, Width};
@@ -28,7 +28,7 @@ impl Lowering<'_> {
                 let asm = &mut self.out.asm;
                 let (short, long) = match flow {
                     Flow::Transaction => (None, Some(asm.patchable(Branch::Xbegin))),
-                    _ => (Some(asm.short_forward(&node.bytes()[..node.bytes().len() - 1])), None),
+                    _ => (Some(asm.short_forward(&node.short_branch_opcode())), None),
                 };
                 let not_taken = asm.unaimed_jump(None);
                 short.into_iter().for_each(|branch| asm.land(branch));
@@ -50,8 +50,9 @@ impl Lowering<'_> {
         let node = self.node();
         let (instruction, steps) = (node.instruction, node.steps);
         // The return cache knows nothing of versions, or of a stack that is elsewhere.
-        let is_predicted =
-            self.successor(0).version == Default::default() && steps.redirects.is_empty();
+        let is_predicted = self.successor(0).version == Default::default()
+            && steps.redirects.is_empty()
+            && !instruction.only_pushes_address();
         if is_predicted && steps.taken.is_empty() {
             return self.predicted_transfer(None, course);
         }
@@ -64,7 +65,7 @@ impl Lowering<'_> {
         if instruction.is_call() {
             self.push_return_address();
         } else if change != 0 {
-            self.out.asm.lea(Width::Qword, Rsp, Mem::at(Rsp, change));
+            self.move_stack(change);
         }
         self.is_quiet = true;
         self.steps_after(&steps.taken, instruction.direct_target());
@@ -72,7 +73,7 @@ impl Lowering<'_> {
         match instruction.direct_target() {
             _ if is_predicted && change != 0 => {
                 // The tool has seen the state after the transfer. Now it is made again, for real.
-                self.out.asm.lea(Width::Qword, Rsp, Mem::at(Rsp, -change));
+                self.move_stack(-change);
                 self.predicted_transfer(Some(captured), course);
             }
             Some(target) => self.jump_to(self.successor(target)),
@@ -88,12 +89,12 @@ impl Lowering<'_> {
                 let pointer = self.borrow(GprSet::EMPTY.with(value));
                 self.out.asm.load(Width::Qword, pointer, Mem::gs(slot));
                 self.point(Stage::Ready);
-                self.out.asm.store(Mem::at(pointer, 0), value);
-                self.out.asm.lea(Width::Qword, Rsp, Mem::at(Rsp, -8));
+                self.store_word(Mem::at(pointer, 0), value);
+                self.move_stack(-self.word_size());
             }
             None => {
                 self.point(Stage::Ready);
-                self.out.asm.push(value);
+                self.push(value);
             }
         }
     }

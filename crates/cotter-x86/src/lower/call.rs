@@ -8,6 +8,7 @@ use super::borrow::Loans;
 use super::compare::Mismatch;
 use super::indirect::note_branch;
 use super::{Course, Lowering, SCRATCH};
+use crate::Architecture::Ia32;
 use crate::Gpr::{Rcx, Rsp};
 use crate::asm::{Mem, Segment, Width};
 use crate::marks::{Borrowed, Stage};
@@ -19,29 +20,43 @@ impl Lowering<'_> {
         self.spill(Rcx);
         self.spill(SCRATCH);
         let number = self.describe_branch();
+        if self.architecture == Ia32 {
+            self.out.asm.load(Width::Dword, SCRATCH, Mem::at(Rsp, 0));
+            return self.return_32(number, popped);
+        }
         self.out.asm.pop(SCRATCH);
         if popped != 8 {
             self.out.asm.lea(Width::Qword, Rsp, Mem::at(Rsp, popped - 8));
             return self.jump_to_register(number, SCRATCH);
         }
         note_branch(&mut self.out.asm, number);
-        const { assert!(8 * RETURN_ENTRIES == 1 << 16) };
-        self.out.asm.lea(Width::Dword, Rcx, Mem::times_8(SCRATCH));
-        self.out.asm.zero_extend_word(Rcx, Rcx);
+        self.index_return_cache();
         // The push faults if the stack is read-only, where the guest's return does not.
         self.point(Stage::Returned);
         self.out.asm.push_from(Mem { segment: Segment::Gs, ..Mem::at(Rcx, RETURNS as i32) });
         self.out.asm.ret();
     }
 
+    /// Puts in RCX the offset of the entry for the address in [`SCRATCH`].
+    pub(super) fn index_return_cache(&mut self) {
+        const { assert!(8 * RETURN_ENTRIES == 1 << 16) };
+        self.out.asm.lea(Width::Dword, Rcx, Mem::times_8(SCRATCH));
+        self.out.asm.zero_extend_word(Rcx, Rcx);
+    }
+
     /// Surrounds the `call` that `emit` writes with what its return needs.
     pub(super) fn call_with(&mut self, course: Course, emit: impl FnOnce(&mut Self)) {
         let return_address = self.node().instruction.end();
-        let pad_loaded = self.note_landing_pad(return_address);
-        self.out.asm.mov_address(SCRATCH, return_address);
-        self.point(Stage::Ready);
-        emit(self);
-        self.out.asm.aim_here(pad_loaded);
+        if self.architecture == Ia32 {
+            self.begin_call_32(return_address);
+            emit(self);
+        } else {
+            let pad_loaded = self.note_landing_pad(return_address);
+            self.out.asm.mov_address(SCRATCH, return_address);
+            self.point(Stage::Ready);
+            emit(self);
+            self.out.asm.aim_here(pad_loaded);
+        }
         self.landing_pad(return_address, course != Course::Straight);
     }
 
@@ -58,8 +73,11 @@ impl Lowering<'_> {
     /// If the fragment `goes_on` after it, RCX stays borrowed: what follows often overwrites it.
     pub(super) fn landing_pad(&mut self, return_address: u64, goes_on: bool) {
         self.loans = Loans::of(Borrowed::IN_LOOKUP.registers);
-        // The return left the pad's address where the guest expects its own.
-        self.out.asm.store(Mem::at(Rsp, -8), SCRATCH);
+        match self.architecture {
+            Ia32 => self.leave_return_cache(),
+            // The return left the pad's address where the guest expects its own.
+            _ => self.out.asm.store(Mem::at(Rsp, -8), SCRATCH),
+        }
         self.compare_with(SCRATCH, return_address);
         let miss = Mismatch::Routine(self.place.routines.jump_lookup);
         if goes_on {

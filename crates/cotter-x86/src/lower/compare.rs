@@ -26,14 +26,19 @@ impl Lowering<'_> {
 
     /// What must be added to `value` to give [`Self::matched`], if a displacement can hold it.
     pub(super) fn short_bias(&self, value: u64) -> Option<i32> {
-        i32::try_from(self.matched().wrapping_sub(value) as i64).ok()
+        let bias = self.matched().wrapping_sub(value);
+        if self.word() == Width::Dword {
+            Some(bias as i32)
+        } else {
+            i32::try_from(bias as i64).ok()
+        }
     }
 
     /// Makes RCX tell whether `register` has `value`. It may be RCX only if the bias is short.
     #[inline]
     pub(super) fn compare_with(&mut self, register: Gpr, value: u64) {
         if let Some(bias) = self.short_bias(value) {
-            self.out.asm.lea(Width::Qword, Rcx, Mem::at(register, bias));
+            self.out.asm.lea(self.word(), Rcx, Mem::at(register, bias));
         } else {
             self.out.asm.mov_constant(Rcx, self.matched().wrapping_sub(value));
             self.out.asm.lea(Width::Qword, Rcx, Mem::sum(register, Rcx));

@@ -5,6 +5,7 @@
 
 use super::Lowering;
 use super::borrow::spill_slot;
+use crate::Architecture;
 use crate::Gpr::{self, Rcx, Rsp};
 use crate::asm::{Mem, Width};
 
@@ -13,7 +14,7 @@ use crate::asm::{Mem, Width};
 pub const SCRATCH: Gpr = Gpr::R11;
 
 /// How far before the body a call comes in. It has a cache address on top of the stack, and the
-/// guest's return address in [`SCRATCH`].
+/// guest's return address in [`SCRATCH`]. A 32-bit one has its stack in [`KEPT_STACK`](super::KEPT_STACK).
 pub const CALL_ENTRY: u64 = 4;
 /// How far before the body a call through the [table](crate::table) comes in, with RCX borrowed too.
 /// A profiled trace lacks this way in.
@@ -33,8 +34,17 @@ impl Lowering<'_> {
             }
             self.out.asm.load(Width::Qword, Rcx, spill_slot(Rcx));
         }
-        self.out.asm.store(Mem::at(Rsp, 0), SCRATCH);
+        self.finish_call();
         self.out.body = self.out.asm.offset();
+    }
+
+    /// Makes the stack what the guest's own call would have left.
+    #[inline]
+    pub(super) fn finish_call(&mut self) {
+        match self.architecture {
+            Architecture::Ia32 => self.leave_return_cache(),
+            Architecture::X86_64 => self.out.asm.store(Mem::at(Rsp, 0), SCRATCH),
+        }
     }
 
     /// Whether the path goes back to its start.

@@ -3,7 +3,7 @@
 use std::mem::offset_of;
 
 use super::{Lowering, SCRATCH};
-use crate::Gpr::Rsp;
+
 use crate::asm::{Branch, Mem};
 use crate::slots::{ServiceDetails, Slots, reason};
 use crate::{GprSet, Service, Target, Version};
@@ -149,16 +149,17 @@ impl Lowering<'_> {
     /// Returns its address.
     #[inline]
     pub(super) fn stub(&mut self, stub: Stub) -> u64 {
+        let (address, offset) = (self.out.asm.here(), self.out.asm.offset());
+        if matches!(stub, Stub::Exit(index) if matches!(self.out.exits[index].kind, ExitKind::Call(_)))
+        {
+            self.finish_call();
+        }
         let cold = &mut self.out.asm;
-        let address = cold.here();
         let number = match stub {
             Stub::Exit(index) => {
                 let (exit, number) =
                     (&mut self.out.exits[index], self.place.first_exit + index as u32);
-                exit.stub = cold.offset();
-                if let ExitKind::Call(_) = exit.kind {
-                    cold.store(Mem::at(Rsp, 0), SCRATCH);
-                }
+                exit.stub = offset;
                 if exit.kind.target().is_some() {
                     cold.mov_constant(SCRATCH, number.into());
                     cold.jump(self.place.routines.link_exit);

@@ -5,6 +5,7 @@ use std::mem::offset_of;
 use super::borrow::spill_slot;
 use super::compare::Mismatch;
 use super::{Course, ExitKind, Lowering};
+use crate::Architecture::Ia32;
 use crate::Gpr::{Rcx, Rsp};
 use crate::GprSet;
 use crate::asm::{Branch, Mem, Width};
@@ -69,17 +70,15 @@ impl Lowering<'_> {
         match instruction.flow {
             Flow::Call | Flow::IndirectCall => {
                 self.point(Stage::Ready);
-                if let Ok(short) = i32::try_from(instruction.end()) {
-                    self.out.asm.push_constant(short);
-                } else {
-                    let literal = self.out.literal(instruction.end());
-                    self.out.asm.push_from(Mem::relative(literal));
+                self.push_constant(instruction.end());
+                if !instruction.only_pushes_address() {
+                    self.calls.push(instruction.end());
                 }
-                self.calls.push(instruction.end());
             }
             Flow::Return => {
-                if let released @ 1.. = instruction.raw.stack_pointer_increment() - 8 {
-                    self.out.asm.lea(Width::Qword, Rsp, Mem::at(Rsp, released));
+                if let released @ 1.. = instruction.raw.stack_pointer_increment() - self.word_size()
+                {
+                    self.move_stack(released);
                 }
                 self.calls.pop();
             }
@@ -101,7 +100,7 @@ impl Lowering<'_> {
             if is_return {
                 self.spill(register);
                 self.point(Stage::Ready);
-                self.out.asm.pop(register);
+                self.pop(register);
             } else {
                 self.load_target(register);
             }
@@ -111,7 +110,7 @@ impl Lowering<'_> {
         self.compare_with(actual, expected);
         let side = self.on_the_side(|this| {
             if is_return {
-                this.out.asm.lea(Width::Qword, Rsp, Mem::at(Rsp, -8));
+                this.move_stack(-this.word_size());
             }
             this.prepare_for_instruction();
             this.transfer(Course::Straight);
@@ -143,18 +142,31 @@ impl Lowering<'_> {
     /// So they are made now, on a scratch stack.
     fn make_calls_real(&mut self) {
         for return_address in std::mem::take(&mut self.calls) {
-            let pad_loaded = self.note_landing_pad(return_address);
-            let asm = &mut self.out.asm;
-            asm.store(spill_slot(Rsp), Rsp);
-            asm.load(Width::Qword, Rsp, Mem::gs(offset_of!(Slots, this)));
-            asm.lea(Width::Qword, Rsp, Mem::at(Rsp, offset_of!(Slots, frame) as i32 + 8));
-            let call = asm.patchable(Branch::Call);
-            asm.aim_here(pad_loaded);
+            let call = self.call_off_stack(return_address);
             let (loans, owed) = (self.loans, std::mem::take(&mut self.owed));
             self.landing_pad(return_address, false);
             (self.loans, self.owed) = (loans, owed);
             self.out.asm.aim_here(call);
-            self.out.asm.load(Width::Qword, Rsp, spill_slot(Rsp));
+            match self.architecture {
+                Ia32 => self.leave_return_cache(),
+                _ => self.out.asm.load(Width::Qword, Rsp, spill_slot(Rsp)),
+            }
         }
+    }
+
+    /// Returns the call's distance. Its landing pad must come next.
+    fn call_off_stack(&mut self, return_address: u64) -> u32 {
+        if self.architecture == Ia32 {
+            self.stand_above_entry(return_address, 0);
+            return self.out.asm.patchable(Branch::Call);
+        }
+        let pad_loaded = self.note_landing_pad(return_address);
+        let asm = &mut self.out.asm;
+        asm.store(spill_slot(Rsp), Rsp);
+        asm.load(Width::Qword, Rsp, Mem::gs(offset_of!(Slots, this)));
+        asm.lea(Width::Qword, Rsp, Mem::at(Rsp, offset_of!(Slots, frame) as i32 + 8));
+        let call = asm.patchable(Branch::Call);
+        asm.aim_here(pad_loaded);
+        call
     }
 }

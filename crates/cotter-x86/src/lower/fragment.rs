@@ -25,7 +25,7 @@ pub struct Routines {
     pub hot_exit: u64,
     /// Goes on at the key in `SCRATCH`. RCX is borrowed too.
     pub jump_lookup: u64,
-    /// Does so for the target in its slot, once it has put `SCRATCH` on top of the stack.
+    /// Does so for the target in its slot, once it has done what a [call's way in](super::CALL_ENTRY) does.
     pub call_lookup: u64,
     /// As `jump_lookup`, and counts the target among the [`Votes`](super::Votes) at RCX.
     pub jump_vote: u64,
@@ -127,7 +127,10 @@ impl Fragment {
         self.environments.clear();
         let (all_nodes, main) = body.nodes();
         let nodes = &all_nodes[..main];
+        let architecture = nodes[0].instruction.architecture();
         let mut lowering = Lowering {
+            architecture,
+            spare: architecture.spare_registers().without(super::SCRATCH),
             out: self,
             place,
             body,

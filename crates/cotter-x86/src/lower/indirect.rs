@@ -10,7 +10,7 @@ use super::compare::Mismatch;
 use super::{Course, ExitKind, Lowering, SCRATCH};
 use crate::Gpr::{self, Rcx, Rsp};
 use crate::analysis::Input;
-use crate::asm::{Assembler, Branch, Mem, Segment, Width};
+use crate::asm::{Assembler, Branch, Mem, Width};
 use crate::instruction::Flow;
 use crate::marks::{Borrowed, Stage};
 use crate::slots::Slots;
@@ -188,12 +188,9 @@ impl Lowering<'_> {
         if let Some(slot) = self.redirection(|operand| operand.is_read) {
             self.load_input(to, Input::Slot(slot), GprSet::EMPTY);
         } else if let Some(address) = instruction.explicit_address() {
-            let is_direct = address.form.segment != Segment::Gs
-                && Input::Address(address).registers() & self.loans.taken == GprSet::EMPTY
-                && address.form.relative.is_none_or(|at| self.out.asm.reaches(at));
-            match is_direct {
-                true => source = address.form,
-                false => self.load_address(to, address, GprSet::EMPTY),
+            match self.as_operand(address) {
+                Some(operand) => source = operand,
+                None => self.load_address(to, address, GprSet::EMPTY),
             }
         } else if let Some(register) = Gpr::containing(instruction.raw.op0_register()) {
             return self.load_input(to, Input::Register(register), GprSet::EMPTY);
@@ -202,7 +199,7 @@ impl Lowering<'_> {
         }
         self.spill(to);
         self.point(Stage::Ready);
-        self.out.asm.load(Width::Qword, to, source);
+        self.out.asm.load(self.word(), to, source);
     }
 }
 

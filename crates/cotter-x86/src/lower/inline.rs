@@ -10,12 +10,12 @@ use super::borrow::{Loans, PREFERRED, spill_slot};
 use super::exit::Stub;
 use super::steps::Moment;
 use crate::Gpr::{self, Rax};
-use crate::GprSet;
 use crate::analysis::{
     Block, CallSite, End, Input, Invocation, Native, Op, Position, Snippet, Source,
 };
 use crate::asm::{Mem, Width};
 use crate::slots::Slots;
+use crate::{Architecture, GprSet};
 
 /// A snippet, and the register of each of its colours.
 struct Instance<'a> {
@@ -127,8 +127,17 @@ impl Lowering<'_> {
         self.out.call_sites.extend(site);
         if snippet.has_context {
             self.loans.forget_copies();
+            self.truncate_registers(snippet.needs.guest_writes);
         }
         result
+    }
+
+    /// A routine may have put more in the slots of these than a 32-bit guest's registers hold.
+    fn truncate_registers(&mut self, written: GprSet) {
+        for register in written.iter().filter(|_| self.architecture == Architecture::Ia32) {
+            let upper_half = offset_of!(Slots, spills) + 8 * register as usize + 4;
+            self.out.asm.store_u32(Mem::gs(upper_half), 0);
+        }
     }
 
     /// Puts what the routine reads of the context in the slots.
@@ -154,8 +163,10 @@ impl Lowering<'_> {
         for is_outer in [true, false] {
             for colour in (0..colours.len()).filter(|it| (outer >> it & 1 != 0) == is_outer) {
                 registers[colour] = colours[colour].unwrap_or_else(|| match snippet.is_shared() {
-                    true => PREFERRED
-                        .into_iter()
+                    true => self
+                        .spare
+                        .iter()
+                        .chain(PREFERRED)
                         .find(|&it| !all.contains(it))
                         .expect("there are enough"),
                     false => self.cheapest(all),
@@ -164,7 +175,13 @@ impl Lowering<'_> {
                 used = if is_outer { used.with(registers[colour]) } else { used };
             }
         }
-        Instance { snippet, registers, used, private: all - used, inputs: &call.inputs }
+        Instance {
+            snippet,
+            registers,
+            used,
+            private: all - used - self.spare,
+            inputs: &call.inputs,
+        }
     }
 
     fn swap_vectors(&mut self, snippet: &Snippet, is_start: bool) {
@@ -200,8 +217,10 @@ impl Lowering<'_> {
     fn shared_copy(&mut self, snippet: &Arc<Snippet>, instance: &Instance, site: u64) {
         self.out.shared.push((Arc::clone(snippet), self.out.asm.here()));
         instance.private.iter().for_each(|it| self.out.asm.store(spill_slot(it), it));
-        let outside =
-            std::mem::replace(&mut self.loans, Loans::of(instance.used | instance.private));
+        let outside = std::mem::replace(
+            &mut self.loans,
+            Loans::of((instance.used | instance.private) - self.spare),
+        );
         self.blocks(instance, site, &mut Vec::new());
         instance.private.iter().for_each(|register| self.reload(register));
         self.loans = outside;

@@ -12,14 +12,14 @@ use crate::asm::{Mem, Segment, Width};
 use crate::inspect::Displaced;
 use crate::instruction::Flow;
 use crate::slots::Slots;
-use crate::{Address, GprSet};
+use crate::{Address, Architecture, GprSet};
 
 impl Input {
     /// The guest registers that it depends on.
     pub(super) fn registers(&self) -> GprSet {
         match self {
             Self::Register(register) => GprSet::EMPTY.with(*register),
-            Self::Address(Address { form, displaced }) => {
+            Self::Address(Address { form, displaced, .. }) => {
                 let extra = displaced.map(|it| {
                     if let Displaced::ByBitNumber(register, _) = it { register } else { Rax }
                 });
@@ -37,8 +37,11 @@ impl Input {
 impl Lowering<'_> {
     /// Spills `to`, and puts the value there. The registers `in_use` keep what they hold.
     pub(super) fn load_input(&mut self, to: Gpr, input: Input, in_use: GprSet) {
-        let slot = |offset| Mem::gs(offset);
+        let (slot, word) = (Mem::gs, self.word());
         match input {
+            Input::Register(register) if self.architecture.spare_registers().contains(register) => {
+                return self.load_input(to, Input::Constant(0), in_use);
+            }
             Input::Register(register) => {
                 let from = self.readable(register, to);
                 self.spill(to);
@@ -58,7 +61,7 @@ impl Lowering<'_> {
                 asm.load(Width::Qword, to, slot(offset_of!(Slots, this)));
                 asm.lea(Width::Qword, to, Mem::at(to, offset as i32));
             }
-            Input::Stack(offset) => asm.load(Width::Qword, to, Mem::at(Rsp, offset)),
+            Input::Stack(offset) => asm.load(word, to, Mem::at(Rsp, offset)),
             Input::Mask(number) => {
                 let mask = iced_x86::Register::K0 + u32::from(number);
                 let read = iced_x86::Instruction::with2(Code::VEX_Kmovq_r64_kr, to.to_iced(), mask);
@@ -82,9 +85,41 @@ impl Lowering<'_> {
         spare
     }
 
+    /// The operand that has this address, if an added instruction can name one here.
+    pub(super) fn as_operand(&self, address: Address) -> Option<Mem> {
+        let Address { form, is_short, architecture, .. } = address;
+        let is_32_bit = architecture == Architecture::Ia32;
+        let has_real_segment =
+            form.segment == Segment::Flat || (form.segment == Segment::Fs && !is_32_bit);
+        match form.relative {
+            _ if !has_real_segment || is_short => None,
+            _ if Input::Address(address).registers() & self.loans.taken != GprSet::EMPTY => None,
+            Some(at) if is_32_bit => {
+                Some(Mem { displacement: at as i32, narrow: true, ..Mem::default() })
+            }
+            Some(at) => self.out.asm.reaches(at).then_some(form),
+            None => Some(form),
+        }
+    }
+
+    fn load_segment_base(&mut self, to: Gpr, segment: Segment) {
+        match segment {
+            Segment::Fs => self.out.asm.read_fs_base(to),
+            _ => self.out.asm.load(Width::Qword, to, Mem::gs(offset_of!(Slots, gs_base))),
+        }
+    }
+
     /// As [`Self::load_input`].
     pub(super) fn load_address(&mut self, to: Gpr, address: Address, in_use: GprSet) {
-        let Address { mut form, displaced } = address;
+        let Address { mut form, displaced, architecture, is_short } = address;
+        // This is how 32-bit code reaches its thread's data, such as the stack's canary.
+        if let (Some(offset), Segment::Gs, None, Architecture::Ia32) =
+            (form.relative, form.segment, displaced, architecture)
+        {
+            self.spill(to);
+            self.load_segment_base(to, form.segment);
+            return self.out.asm.lea(Width::Dword, to, Mem::at(to, offset as i32));
+        }
         let operands = Input::Address(address).registers();
         let taken = operands & self.loans.taken;
         // One that was borrowed comes back through `to`, if `to` is not itself an operand.
@@ -122,17 +157,20 @@ impl Lowering<'_> {
             asm.lea(
                 Width::Qword,
                 to,
-                Mem { index: Some((spare, scale)), narrow: form.narrow, ..Mem::at(to, 0) },
+                Mem {
+                    index: Some((spare, scale)),
+                    narrow: form.narrow || architecture == Architecture::Ia32,
+                    ..Mem::at(to, 0)
+                },
             );
         }
-        match form.segment {
-            Segment::Flat => return,
-            Segment::Fs => self.out.asm.read_fs_base(spare),
-            Segment::Gs => {
-                self.out.asm.load(Width::Qword, spare, Mem::gs(offset_of!(Slots, gs_base)))
-            }
+        if is_short {
+            self.out.asm.zero_extend_word(to, to);
         }
-        self.out.asm.lea(Width::Qword, to, Mem::sum(to, spare));
+        if form.segment != Segment::Flat {
+            self.load_segment_base(spare, form.segment);
+            self.out.asm.lea(self.word(), to, Mem::sum(to, spare));
+        }
     }
 
     /// Notes whether the current instruction will branch, or will have an effect.
@@ -150,7 +188,7 @@ impl Lowering<'_> {
                 let asm = &mut self.out.asm;
                 asm.store_u32(slot, is_loop.into());
                 let skip = match is_loop {
-                    true => asm.short_forward(&node.bytes()[..node.bytes().len() - 1]),
+                    true => asm.short_forward(&node.short_branch_opcode()),
                     false => asm.skip_if_no_count(instruction.has_narrow_count()),
                 };
                 asm.store_u32(slot, (!is_loop).into());

@@ -6,6 +6,7 @@
 mod borrow;
 mod branch;
 mod call;
+mod call_32;
 mod compare;
 mod count;
 mod entry;
@@ -22,9 +23,11 @@ mod relocate;
 mod repeat;
 mod restartable;
 mod self_check;
+mod stack;
 mod steps;
 mod system_call;
 
+pub use call_32::KEPT_STACK;
 pub use entry::{CALL_ENTRY, SCRATCH, TABLE_CALL_ENTRY};
 pub use exit::{Exit, ExitKind};
 pub use fragment::{Fragment, Placement, Routines};
@@ -33,15 +36,19 @@ pub use probe::{Profile, START_PROBE, Votes};
 
 use crate::analysis::Update;
 use crate::effects::Effects;
+use crate::ia32::Widening;
 use crate::instruction::Flow;
 use crate::marks::Stage;
-use crate::{GprSet, Instruction, Target, Version};
+use crate::{Architecture, GprSet, Instruction, Target, Version};
 use path::{Node, Segment};
 
 struct Lowering<'a> {
     out: &'a mut Fragment,
     place: &'a Placement<'a>,
     body: &'a Body<'a>,
+    architecture: Architecture,
+    /// The registers that the guest lacks, but for [`SCRATCH`], which counts as borrowed all the same.
+    spare: GprSet,
     all_nodes: &'a [Node<'a>],
     /// Those of them that are being lowered, one after another.
     nodes: &'a [Node<'a>],
@@ -119,6 +126,9 @@ impl<'a> Lowering<'a> {
 
     #[inline(always)]
     fn copy(&mut self, instruction: &Instruction) {
+        if instruction.widening == Widening::Prefix {
+            self.out.asm.narrow_addresses();
+        }
         self.out.asm.copy(self.node.leg.trace.window(instruction), instruction.size());
     }
 
@@ -199,7 +209,7 @@ impl<'a> Lowering<'a> {
         }
         match flow {
             Flow::Repeat if node.steps.splits_repeat => return self.one_iteration(),
-            Flow::Next | Flow::Barrier | Flow::Repeat => self.relocate(node.bytes()),
+            Flow::Next | Flow::Barrier | Flow::Repeat => self.relocate(&node.long_mode_bytes()),
             Flow::Conditional | Flow::Transaction | Flow::CountBranch => self.conditional(),
             Flow::Jump | Flow::Call | Flow::IndirectJump | Flow::IndirectCall | Flow::Return => {
                 self.transfer(node.course)

@@ -1,10 +1,12 @@
 //! The guest code that a fragment is made from: one trace, or a hot path through several.
 
+use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::ops::Range;
 
 use crate::analysis::{Input, Plan, Step, Steps};
 use crate::effects::Effects;
+use crate::ia32::Widening;
 use crate::instruction::Flow;
 use crate::rseq::Section;
 use crate::slots::Tally;
@@ -149,6 +151,21 @@ pub(super) struct Node<'a> {
 impl<'a> Node<'a> {
     pub fn bytes(&self) -> &'a [u8] {
         self.leg.trace.bytes(self.instruction.address()..self.instruction.end())
+    }
+
+    /// Its bytes, with any prefix that they need as 64-bit code.
+    pub fn long_mode_bytes(&self) -> Cow<'a, [u8]> {
+        match self.instruction.widening {
+            Widening::Prefix => crate::asm::with_narrow_addresses(self.bytes()).into(),
+            _ => self.bytes().into(),
+        }
+    }
+
+    /// A branch with an 8-bit distance, without that.
+    pub fn short_branch_opcode(&self) -> Vec<u8> {
+        let mut bytes = self.long_mode_bytes().into_owned();
+        bytes.pop();
+        bytes
     }
 
     pub fn version(&self) -> Version {

@@ -9,6 +9,7 @@ use super::{ExitKind, Lowering, SCRATCH};
 use crate::Gpr::{self, *};
 use crate::analysis::Input;
 use crate::asm::{Mem, Width, replace_gs_with_fs};
+use crate::ia32::{Widening, long_mode_form};
 use crate::marks::Stage;
 use crate::register::is_high_byte;
 use crate::slots::Slots;
@@ -27,10 +28,16 @@ impl Lowering<'_> {
         if instruction.reveals_x87_address() {
             self.correct_x87_address();
         }
-        if !self.node().steps.redirects.is_empty() {
+        if instruction.widening == Widening::Stack {
+            self.stack_operation();
+        } else if !self.node().steps.redirects.is_empty() {
             self.redirected(bytes);
+        } else if instruction.widening == Widening::Encode {
+            self.guarded(Stage::Ready, |this| this.encode_widened(instruction));
         } else if instruction.uses_gs() && !has_replaceable_operand(instruction) {
             self.through_fs(bytes);
+        } else if instruction.widening == Widening::Address {
+            self.through_register();
         } else if !instruction.uses_gs() && !raw.is_ip_rel_memory_operand() {
             self.guarded(Stage::Ready, |this| this.out.asm.bytes(bytes));
         } else if !instruction.uses_gs()
@@ -50,10 +57,20 @@ impl Lowering<'_> {
                 this.out.asm.mov_constant(to, raw.memory_displacement64())
             });
         } else {
-            let address = instruction.explicit_address().expect("it has a memory operand");
-            let raw = self.with_address(Input::Address(Address { displaced: None, ..address }));
-            self.guarded(Stage::Ready, |this| this.out.encode(&raw));
+            self.through_register();
         }
+    }
+
+    fn through_register(&mut self) {
+        let address = self.node().instruction.explicit_address().expect("it has a memory operand");
+        let raw = self.with_address(Input::Address(Address { displaced: None, ..address }));
+        self.guarded(Stage::Ready, |this| this.out.encode(&raw));
+    }
+
+    pub(super) fn encode_widened(&mut self, instruction: &Instruction) {
+        let mut raw = instruction.raw;
+        raw.set_code(long_mode_form(raw.code()));
+        self.out.encode(&raw);
     }
 
     /// Visits the engine, which turns the address of the last x87 instruction into the guest's.
@@ -91,7 +108,7 @@ impl Lowering<'_> {
         let (pointer, effects) = (self.unused_register(GprSet::EMPTY), self.effects(self.index));
         self.load_input(pointer, address, effects.reads | effects.writes);
         let mut raw = self.node().instruction.raw;
-        raw.set_code(crate::instruction::without_absolute_form(raw.code()));
+        raw.set_code(long_mode_form(raw.code()));
         raw.set_segment_prefix(Register::None);
         raw.set_memory_base(pointer.to_iced());
         if !raw.is_vsib() {

@@ -12,7 +12,7 @@ impl Lowering<'_> {
     pub(super) fn one_iteration(&mut self) -> bool {
         let node = self.node();
         let (instruction, narrow) = (node.instruction, node.instruction.has_narrow_count());
-        let mut once = node.bytes().to_vec();
+        let mut once = node.long_mode_bytes().into_owned();
         remove_repeat(&mut once);
         self.pay_owed();
         self.return_everything();

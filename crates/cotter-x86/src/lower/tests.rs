@@ -9,7 +9,7 @@ use insta::assert_snapshot;
 
 use super::*;
 use crate::analysis::{Action, Argument, Call, Compiler, Edit, Host, Input, Plan, Point};
-use crate::{DecodedTrace, Instruction, Vendor, sweep};
+use crate::{DecodedTrace, Dialect, Instruction, Vendor, sweep};
 
 const GUEST: u64 = 0x40_1000;
 const ROUTINE: u64 = 0x2000_0000;
@@ -17,8 +17,9 @@ const NEAR: u64 = 0x1000_0000;
 const FAR: u64 = 0x7f00_0000_0000;
 
 macro_rules! code {
-    ($address:expr, |$asm:ident| $($statement:expr;)*) => {{
-        let mut $asm = CodeAssembler::new(64).unwrap();
+    ($address:expr, |$asm:ident| $($statement:expr;)*) => { code!(64, $address, |$asm| $($statement;)*) };
+    ($bits:literal, $address:expr, |$asm:ident| $($statement:expr;)*) => {{
+        let mut $asm = CodeAssembler::new($bits).unwrap();
         $($statement.unwrap();)*
         $asm.assemble($address).unwrap()
     }};
@@ -52,6 +53,18 @@ impl Case {
     fn of(code: Vec<u8>) -> Self {
         let mut trace = DecodedTrace::default();
         trace.decode(GUEST, &code, Vendor::Amd).unwrap();
+        Self::of_trace(trace)
+    }
+
+    fn of_32_bit(code: &[u8]) -> Option<Self> {
+        let mut trace = DecodedTrace::default();
+        trace
+            .decode(GUEST, code, Dialect { architecture: Architecture::Ia32, vendor: Vendor::Amd })
+            .ok()?;
+        Some(Self { table: FAR + 0x10_0000, cache: FAR, ..Self::of_trace(trace) })
+    }
+
+    fn of_trace(trace: DecodedTrace) -> Self {
         let (plan, tallies) = (Plan::default(), Vec::new());
         Self {
             trace,
@@ -89,6 +102,15 @@ impl Case {
     }
 
     fn listing(&self) -> String {
+        let mut text = String::new();
+        self.trace.instructions().iter().for_each(|it| writeln!(text, "; {it}").unwrap());
+        for instruction in self.lowered() {
+            writeln!(text, "{:02x}  {instruction}", instruction.address() - self.cache).unwrap();
+        }
+        text
+    }
+
+    fn lowered(&self) -> Vec<Instruction> {
         let Self { trace, plan, tallies, cache, vendor, is_volatile, .. } = self;
         let leg = Leg {
             trace,
@@ -132,12 +154,7 @@ impl Case {
                 .count(),
             1
         );
-        let mut text = String::new();
-        trace.instructions().iter().for_each(|it| writeln!(text, "; {it}").unwrap());
-        for instruction in sweep(start, &fragment.hot()[(start - cache) as usize..], *vendor) {
-            writeln!(text, "{:02x}  {instruction}", instruction.address() - cache).unwrap();
-        }
-        text
+        sweep(start, &fragment.hot()[(start - cache) as usize..], *vendor).collect()
     }
 }
 
@@ -245,4 +262,70 @@ fn routine_with_a_slow_path() {
     );
     let case = Case::calling(routine, |it| (it.address() == GUEST).then(|| vec![Argument::State]));
     assert_snapshot!(case.listing());
+}
+
+#[test]
+fn ia32_function() {
+    let code = code!(32, GUEST, |a|
+        a.push(ebp);
+        a.mov(ebp, esp);
+        a.push(dword_ptr(ebp + 8));
+        a.mov(eax, dword_ptr(0x14).gs());
+        a.add(eax, dword_ptr(0xf700_0000u32));
+        a.mov(ah, byte_ptr(ecx + edx * 2));
+        a.inc(ecx);
+        a.leave();
+        a.ret_1(4);
+    );
+    assert_snapshot!(Case::of_32_bit(&code).unwrap().listing());
+}
+
+#[test]
+fn ia32_call() {
+    let code = code!(32, GUEST, |a| a.call(GUEST + 0x100););
+    assert_snapshot!(Case::of_32_bit(&code).unwrap().listing());
+}
+
+/// Each opcode of every map, with random prefixes and operands.
+#[test]
+fn any_32_bit_instruction_becomes_the_same_operation() {
+    let mut state = 1u64;
+    let mut random = || {
+        state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        (state >> 56) as u8
+    };
+    let prefixes = [0x66, 0x67, 0x64, 0x65, 0xf2, 0xf3, 0xf0, 0x2e, 0x26];
+    let maps: [&[u8]; 8] = [
+        &[],
+        &[0x0f],
+        &[0x0f, 0x38],
+        &[0x0f, 0x3a],
+        &[0xc5],
+        &[0xc4, 0xe2],
+        &[0xc4, 0xc3],
+        &[0x62, 0xf2],
+    ];
+    let (mut tried, mut changed) = (0, std::collections::BTreeMap::new());
+    for round in 0..200_000 {
+        let mut code: Vec<u8> =
+            (0..random() % 3).map(|_| prefixes[usize::from(random()) % prefixes.len()]).collect();
+        code.extend(maps[round % maps.len()]);
+        code.extend((0..12).map(|_| random()));
+        let Some(first) = Case::of_32_bit(&code).map(|it| it.trace.instructions()[0]) else {
+            continue;
+        };
+        let listing = Case::of_32_bit(&code[..first.size()]).unwrap().lowered();
+        // These fault, or have a code for each address size, which zero upper halves make alike.
+        let features = format!("{:?}", first.raw.cpuid_features());
+        let is_exempt = first.raw.is_privileged()
+            || ["PADLOCK", "MOVDIR64B", "ENQCMD"].iter().any(|it| features.contains(it));
+        let is_kept = first.flow == Flow::Next && first.widening != Widening::Stack && !is_exempt;
+        let same = [first.raw.code(), crate::ia32::long_mode_form(first.raw.code())];
+        if is_kept && !listing.iter().any(|it| same.contains(&it.raw.code())) {
+            changed.insert(first.raw.code(), format!("{first}: {:02x?}", &code[..first.size()]));
+        }
+        tried += 1;
+    }
+    assert!(changed.is_empty(), "{changed:#?}");
+    assert!(tried > 30_000, "{tried}");
 }

@@ -464,7 +464,7 @@ impl<T: Tool> Operand<'_, T> {
         if let Some((frame, _)) = instruction.entered_frame() {
             instruction.delete();
             site.call(arguments, move |(thread, address)| thread.0.enter_at(address, size, frame));
-        } else if instruction.is_branch() && !instruction.has_taken_edge() {
+        } else if instruction.is_emulated() {
             site.call(arguments, move |(thread, address)| thread.0.redirect(is_written, address));
         } else {
             instruction.split_repeats();

@@ -62,6 +62,13 @@ pub fn read_value<V: Pod>(address: u64) -> Result<V, BadAddress> {
     read_memory(address, bytemuck::bytes_of_mut(&mut value)).map(|()| value)
 }
 
+/// Reads a pointer or a `long`, whose size depends on the program's [architecture](crate::architecture).
+pub fn read_word(address: u64) -> Result<u64, BadAddress> {
+    let mut bytes = [0; 8];
+    read_memory(address, &mut bytes[..crate::architecture().word_size()])
+        .map(|()| u64::from_le_bytes(bytes))
+}
+
 /// Reads a C string from the program's memory, or its first `limit` bytes.
 ///
 /// ```

@@ -3,9 +3,9 @@
 use std::ffi::{CStr, CString, OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
-use cotter_x86::Gpr::{Rax, Rbp, Rbx, Rcx, Rdi, Rdx, Rsi};
+use cotter_x86::Gpr::Rax;
 
-use super::registers::SYSTEM_CALL_REGISTERS;
+use super::registers::system_call_registers;
 use crate::Registers;
 use crate::linux::handoff::Settings;
 use crate::linux::signal::SigInfo;
@@ -41,12 +41,8 @@ impl SystemCall {
     pub const RESTARTING: i64 = -512;
 
     pub(crate) fn from_registers(registers: &Registers, is_32_bit: bool) -> Self {
-        let arguments = match is_32_bit {
-            true => {
-                [Rbx, Rcx, Rdx, Rsi, Rdi, Rbp].map(|register| u64::from(registers[register] as u32))
-            }
-            false => SYSTEM_CALL_REGISTERS.map(|register| registers[register]),
-        };
+        let mask = if is_32_bit { u32::MAX.into() } else { u64::MAX };
+        let arguments = system_call_registers(is_32_bit).map(|register| registers[register] & mask);
         Self { number: (registers[Rax] as i32).into(), arguments, is_32_bit, skipped_with: None }
     }
 
@@ -128,7 +124,7 @@ impl Signal {
         self.has_handler
     }
 
-    /// Its whole `siginfo_t`.
+    /// Its whole `siginfo_t`, as a 64-bit program has it.
     pub fn info(&self) -> &[u8] {
         bytemuck::bytes_of(&self.info)
     }

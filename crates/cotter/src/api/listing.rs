@@ -5,12 +5,14 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use cotter_x86::Gpr::{Rax, Rdx, Rsp};
+use cotter_x86::{Architecture, Dialect};
 
 use super::Requests;
 use super::code::Code;
-use crate::engine::standing;
+use super::registers::argument_registers;
+use crate::engine::{self, standing};
 use crate::linux::memory;
-use crate::x86::features::VENDOR;
+use crate::x86::{architecture, dialect};
 use crate::{Decoded, Instruction, Routine, Site, Thread, Tool, ToolRegister, arg};
 
 /// How many words above a return address may be arguments, for [`Original::forward`].
@@ -60,7 +62,13 @@ impl<T: Tool> Listing<T> {
 
     /// The code `bytes`, as if it were at `address`. It need not be loaded.
     pub fn from_bytes(address: u64, bytes: Vec<u8>) -> Self {
-        let instructions = cotter_x86::sweep(address, &bytes, *VENDOR).collect();
+        Self::for_architecture(architecture(), address, bytes)
+    }
+
+    /// The same for code that need not have the program's architecture.
+    pub fn for_architecture(architecture: Architecture, address: u64, bytes: Vec<u8>) -> Self {
+        let instructions =
+            cotter_x86::sweep(address, &bytes, Dialect { architecture, ..dialect() }).collect();
         Self { address, bytes, instructions, requests: Requests::default(), tool: PhantomData }
     }
 
@@ -132,8 +140,8 @@ impl<T: Tool> Listing<T> {
                 // It may have resumed elsewhere, or raised a fault.
                 if !thread.0.is_diverted {
                     thread[Rax] = result;
-                    thread.rip = memory::read(thread[Rsp]).unwrap_or(0);
-                    thread[Rsp] += 8;
+                    thread.rip = memory::read_word(thread[Rsp]).unwrap_or(0);
+                    thread[Rsp] += architecture().word_size() as u64;
                 }
             },
         );
@@ -174,9 +182,17 @@ impl Original {
     /// and leaves any other for the caller. The thread's argument registers are lost.
     pub fn forward<T: Tool>(self, thread: &mut Thread<T>) -> u64 {
         let on_stack: [_; STACK_ARGUMENTS] =
-            std::array::from_fn(|index| thread.parameter(6 + index));
+            std::array::from_fn(|index| thread.parameter(argument_registers().len() + index));
+        let arguments = engine::Thread::place_of_arguments(thread[Rsp], on_stack.len());
         let returned = self.unreplaced(|| thread.call_with(self.0, (**thread).clone(), &on_stack));
         (thread[Rdx], thread.vectors) = (returned[Rdx], returned.vectors);
+        // A 32-bit function may pop arguments, such as the address for a structure that it returns.
+        if let Some(popped @ 1..) = returned[Rsp].checked_sub(arguments) {
+            let caller =
+                memory::pack_words(&[memory::read_word(thread[Rsp]).unwrap_or(0)], architecture());
+            thread[Rsp] += popped;
+            let _ = memory::write_bytes(thread[Rsp], &caller);
+        }
         returned[Rax]
     }
 

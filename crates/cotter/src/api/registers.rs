@@ -7,11 +7,17 @@ use cotter_x86::Machine;
 
 use crate::linux::memory;
 use crate::x86::vector::{self, X87_BYTES};
-use crate::x86::{features, flag};
-use crate::{Address, Decoded, Element, MemoryOperand, Registers};
+use crate::x86::{architecture, features, flag, is_32_bit};
+use crate::{Address, Decoded, Element, MemoryOperand, Registers, SegmentRegister};
 
-pub(super) const ARGUMENT_REGISTERS: [Gpr; 6] = [Rdi, Rsi, Rdx, Rcx, R8, R9];
-pub(super) const SYSTEM_CALL_REGISTERS: [Gpr; 6] = [Rdi, Rsi, Rdx, R10, R8, R9];
+/// Those that take a function's first arguments. The rest are on the stack.
+pub(super) fn argument_registers() -> &'static [Gpr] {
+    if is_32_bit() { &[] } else { &[Rdi, Rsi, Rdx, Rcx, R8, R9] }
+}
+
+pub(super) fn system_call_registers(is_32_bit: bool) -> [Gpr; 6] {
+    if is_32_bit { [Rbx, Rcx, Rdx, Rsi, Rdi, Rbp] } else { [Rdi, Rsi, Rdx, R10, R8, R9] }
+}
 /// The bits of MXCSR that every processor has.
 const MXCSR_BITS: u32 = 0xffff;
 const MAX_FRAMES: usize = 1024;
@@ -39,12 +45,17 @@ impl Registers {
         self.flags = self.flags & !flag::EDITABLE | flags & flag::EDITABLE;
     }
 
-    /// The FS base, which points at the thread's TLS.
+    /// The selector in a segment register of a 32-bit program's. For a 64-bit one it is zero.
+    pub fn selector(&self, segment: SegmentRegister) -> u16 {
+        self.selectors[segment as usize]
+    }
+
+    /// The FS base, which points at a 64-bit thread's TLS.
     pub fn fs_base(&self) -> u64 {
         self.fs_base
     }
 
-    /// The GS base.
+    /// The GS base, which points at a 32-bit thread's TLS.
     pub fn gs_base(&self) -> u64 {
         self.gs_base
     }
@@ -103,15 +114,14 @@ impl Registers {
     }
 
     /// At a function's first instruction, its integer or pointer parameter with this index. One that
-    /// should be on the stack and is not there reads as zero.
+    /// should be on the stack and is not there reads as zero. A 32-bit program has all on the stack,
+    /// where a 64-bit integer takes two indices.
     pub fn parameter(&self, index: usize) -> u64 {
-        match ARGUMENT_REGISTERS.get(index) {
-            Some(&register) => self[register],
-            None => memory::read(
-                self[Rsp].wrapping_add(8 * (index - ARGUMENT_REGISTERS.len() + 1) as u64),
-            )
-            .unwrap_or(0),
-        }
+        let Some(position) = index.checked_sub(argument_registers().len()) else {
+            return self[argument_registers()[index]];
+        };
+        let distance = architecture().word_size() * (position + 1);
+        memory::read_word(self[Rsp].wrapping_add(distance as u64)).unwrap_or(0)
     }
 
     /// The value of an address, just before its instruction.
@@ -127,8 +137,11 @@ impl Registers {
     /// RIP, and then the return addresses of the calls that lead there, as far as the images'
     /// unwinding rules tell and up to 1024.
     pub fn backtrace(&self) -> Vec<u64> {
-        let in_dwarf_order =
-            [Rax, Rdx, Rcx, Rbx, Rsi, Rdi, Rbp, Rsp, R8, R9, R10, R11, R12, R13, R14, R15];
+        let in_dwarf_order = if is_32_bit() {
+            Gpr::ALL
+        } else {
+            [Rax, Rdx, Rcx, Rbx, Rsi, Rdi, Rbp, Rsp, R8, R9, R10, R11, R12, R13, R14, R15]
+        };
         let first = cotter_image::Frame {
             pc: self.rip,
             registers: in_dwarf_order.map(|it| Some(self[it])),
@@ -136,7 +149,7 @@ impl Registers {
         };
         let frames = std::iter::successors(Some(first), |frame| {
             let image = crate::image_at(frame.pc.wrapping_sub((!frame.is_interrupted).into()))?;
-            image.caller_of(frame, &mut |address| memory::read(address).ok())
+            image.caller_of(frame, &mut |address| memory::read_word(address).ok())
         });
         frames.map(|frame| frame.pc).take(MAX_FRAMES).collect()
     }

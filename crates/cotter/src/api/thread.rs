@@ -5,15 +5,13 @@ use std::mem::offset_of;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::Relaxed;
 
-use cotter_x86::Gpr::{Rax, Rsp};
+use cotter_x86::Gpr::Rax;
 use cotter_x86::slots::Slots;
 
-use super::registers::ARGUMENT_REGISTERS;
+use super::registers::argument_registers;
 use crate::linux::signal::Fault;
 use crate::x86::{flag, read_slot};
 use crate::{Registers, Tool, ToolRegister, engine};
-
-const RED_ZONE: u64 = 128;
 
 /// The thread that the caller runs on, with its exact [`Registers`]. Changes to them take effect
 /// when the routine or event returns.
@@ -90,6 +88,11 @@ impl<T: Tool> Thread<T> {
         unsafe { &mut *(read_slot(offset_of!(Slots, tool_state)) as *mut T::State) }
     }
 
+    /// The stack that the program has set aside for its signal handlers. It is empty if there is none.
+    pub fn signal_stack(&self) -> std::ops::Range<u64> {
+        self.0.alternate_stack()
+    }
+
     /// Makes it go on from `registers`, without the rest of the calls at this point. Those before
     /// the instruction at the new RIP are made, even if that is the current one.
     pub fn resume_at(&mut self, registers: &Registers) {
@@ -155,8 +158,9 @@ impl<T: Tool> Thread<T> {
     /// ```
     pub fn call(&mut self, function: u64, arguments: &[u64]) -> Registers {
         let mut start = self.0.context.clone();
-        ARGUMENT_REGISTERS
-            .into_iter()
+        argument_registers()
+            .iter()
+            .copied()
             .zip(arguments)
             .for_each(|(register, &argument)| start[register] = argument);
         // A function with a variable number of arguments takes this for the number in vector registers.
@@ -164,11 +168,11 @@ impl<T: Tool> Thread<T> {
         self.call_with(
             function,
             start,
-            arguments.get(ARGUMENT_REGISTERS.len()..).unwrap_or_default(),
+            arguments.get(argument_registers().len()..).unwrap_or_default(),
         )
     }
 
-    /// As [`Self::call`], with all registers given, and the arguments that go on the stack.
+    /// As [`Self::call`], with all registers given, and the words that go on the stack.
     pub fn call_with(
         &mut self,
         function: u64,
@@ -177,7 +181,7 @@ impl<T: Tool> Thread<T> {
     ) -> Registers {
         registers.rip = function;
         registers.flags &= !(flag::DIRECTION | flag::TRAP);
-        registers[Rsp] = registers[Rsp].wrapping_sub(RED_ZONE);
+
         self.0.call_guest(registers, on_stack)
     }
 }

@@ -49,6 +49,8 @@ impl Recent {
 impl Thread {
     /// The cache address for RIP, in the generation that the thread then holds.
     pub(super) fn dispatch(&mut self, arrival: Option<Arrival>) -> Result<u64, Box<Fault>> {
+        // The tool, or a system call's result, may have put too much in a register.
+        self.context.fit_architecture();
         let target = Target { address: self.context.rip, version: self.version };
         if arrival.is_none()
             && let Some((generation, code)) = self.recent.find(target.key())

@@ -40,6 +40,7 @@ impl Thread {
         self.context.rip = position.rip.unwrap_or(slots.target.get());
         if snippet.has_context {
             self.take_back(position.borrowed);
+            self.context.fit_architecture();
             self.context.flags |= if run.guest_traps { flag::TRAP } else { 0 };
         }
         let before = (self.context.rip, self.context[Rsp]);
@@ -51,6 +52,7 @@ impl Thread {
         let this = std::hint::black_box(self);
 
         if snippet.has_context || this.is_diverted {
+            this.context.fit_architecture();
             run.guest_traps = this.context.flags & flag::TRAP != 0;
             this.context.flags &= !flag::TRAP;
             if this.is_diverted

@@ -99,6 +99,7 @@ impl Thread {
                 break ending;
             }
         };
+        self.context.fit_architecture();
         self.leave_restartable_sequence();
         if run.guest_traps {
             self.context.flags |= flag::TRAP;
@@ -147,7 +148,12 @@ impl Thread {
             ExitKind::Emulated => {
                 self.context.rip = self.local.slots.service_address.get();
                 run.resume = site;
-                return (!self.serve_emulated()).then_some((Outcome::Continue, false));
+                self.context.flags |= if run.guest_traps { flag::TRAP } else { 0 };
+                let has_run = self.serve_emulated();
+                run.guest_traps = self.context.flags & flag::TRAP != 0;
+                run.stepping |= run.guest_traps;
+                self.context.flags &= !flag::TRAP;
+                return (!has_run).then_some((Outcome::Continue, false));
             }
             ExitKind::Stale | ExitKind::Abort(_) => {
                 let located = run.generation.locate(site, true).expect("the exit is at a point");

@@ -10,7 +10,7 @@ use cotter_x86::{DecodedTrace, Instruction, Target, Version};
 use super::cache::{Contents, FragmentId, Generation, Record};
 use super::{Space, engine, tallies};
 use crate::linux::memory;
-use crate::x86::features::VENDOR;
+use crate::x86::dialect;
 
 const LONGEST_PATH: usize = 400;
 /// Of the instructions that following one call adds.
@@ -97,7 +97,7 @@ impl Chooser<'_> {
         let code = &mut code[..record.length()];
         memory::read_code(target.address, code).ok()?;
         let mut trace = DecodedTrace::default();
-        trace.decode(target.address, code, *VENDOR).ok().filter(|()| record.is_current(code))?;
+        trace.decode(target.address, code, dialect()).ok().filter(|()| record.is_current(code))?;
         self.space.instrument_hot(&mut trace, &mut record);
         Some(Part {
             fragment,
@@ -141,7 +141,7 @@ impl Chooser<'_> {
                 _ if last.is_return() => {
                     return Some(likelihood).filter(|&it| depth > 0 && it >= least);
                 }
-                _ if last.is_call() => {
+                _ if last.is_call() && !last.only_pushes_address() => {
                     match destination.and_then(|callee| self.follow_call(at(callee), depth)) {
                         Some(returns) => {
                             likelihood *= returns;
@@ -188,7 +188,11 @@ impl Chooser<'_> {
         while let Some(last) = self.parts.last_mut() {
             if last.course == Course::Follow && last.last().is_return() {
                 open_calls += 1;
-            } else if last.course == Course::Follow && last.last().is_call() && open_calls > 0 {
+            } else if last.course == Course::Follow
+                && last.last().is_call()
+                && !last.last().only_pushes_address()
+                && open_calls > 0
+            {
                 open_calls -= 1;
             }
             if open_calls == 0 {

@@ -13,7 +13,7 @@ use crate::debugger::Orders;
 use crate::linux::ThreadState;
 use crate::linux::memory;
 use crate::linux::signal::Fault;
-use crate::x86::{Local, Redirection, Registers};
+use crate::x86::{Local, Redirection, Registers, architecture, is_32_bit};
 
 /// Handlers nest no deeper than this in practice. Those that never return leave entries behind.
 const REMEMBERED_INTERRUPTIONS: usize = 32;
@@ -45,7 +45,7 @@ pub struct Thread {
 
 /// What a function that the tool has called returns to. No guest code is there.
 fn return_to_tool() -> u64 {
-    return_to_tool as *const () as u64
+    if is_32_bit() { u32::MAX.into() } else { return_to_tool as *const () as u64 }
 }
 
 impl Thread {
@@ -105,13 +105,19 @@ impl Thread {
         }
     }
 
-    /// Runs the function at the RIP of `start`, whose stack must be ready for a call. Returns the
+    /// Where [`Self::call_guest`] puts so many words: aligned, and below any red zone.
+    pub fn place_of_arguments(stack_pointer: u64, count: usize) -> u64 {
+        const RED_ZONE: usize = 128;
+        stack_pointer.wrapping_sub((RED_ZONE + architecture().word_size() * count) as u64) & !15
+    }
+
+    /// Runs the function at the RIP of `start`, on that stack. Returns the
     /// registers that it returns with, and leaves the thread's own as they were.
     pub fn call_guest(&mut self, mut start: Registers, stack_arguments: &[u64]) -> Registers {
         let words = [&[return_to_tool()], stack_arguments].concat();
-        start[Rsp] =
-            (start[Rsp].wrapping_sub(8 * stack_arguments.len() as u64) & !15).wrapping_sub(8);
-        if memory::write_bytes(start[Rsp], bytemuck::cast_slice(&words)).is_err() {
+        start[Rsp] = Self::place_of_arguments(start[Rsp], stack_arguments.len())
+            .wrapping_sub(architecture().word_size() as u64);
+        if memory::write_bytes(start[Rsp], &memory::pack_words(&words, architecture())).is_err() {
             self.raise(Fault::write(start[Rsp]));
         }
         let slots = &self.local.slots;

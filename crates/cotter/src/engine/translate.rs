@@ -17,7 +17,7 @@ use crate::debugger;
 use crate::linux::mapping::PAGE;
 use crate::linux::signal::Fault;
 use crate::linux::{memory, restartable};
-use crate::x86::features::VENDOR;
+use crate::x86::dialect;
 
 const USUAL_TRACE_BYTES: usize = 160;
 const LONGEST_INSTRUCTION: usize = 15;
@@ -143,7 +143,7 @@ impl Space {
             }
             end = next;
         }
-        match self.scratch.trace.decode(address, &code[..(end - address) as usize], *VENDOR) {
+        match self.scratch.trace.decode(address, &code[..(end - address) as usize], dialect()) {
             Ok(()) => Ok(()),
             Err(DecodeError::Invalid) => Err(Fault::undecodable(address).into()),
             Err(DecodeError::Truncated) if end < limit => Err(Fault::past_end_of_file(end).into()),

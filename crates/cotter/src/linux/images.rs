@@ -41,8 +41,12 @@ pub fn note_vdso(range: Range<u64>) {
     let (Ok(table), Ok(count)) = (table, count) else { return };
     let mut bytes = vec![0; table as usize + usize::from(count) * size_of::<libc::Elf64_Shdr>()];
     let _ = memory::read_bytes(range.start, &mut bytes);
+    note_vdso_file(bytes, range.start);
+}
+
+pub fn note_vdso_file(bytes: Vec<u8>, address: u64) {
     let file = ImageFile::parse("[vdso]", bytes);
-    file.into_iter().for_each(|file| add(file.with_bias(range.start), ImageRole::Vdso));
+    file.into_iter().for_each(|file| add(file.with_bias(address), ImageRole::Vdso));
 }
 
 /// The guest has mapped executable pages of a file, from `offset` on, at `address`.

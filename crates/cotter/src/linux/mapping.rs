@@ -18,6 +18,7 @@ pub const HUGE_PAGE: u64 = 2 << 20;
 
 /// Where the kernel starts to place position-independent programs.
 const PROGRAM_AREA: u64 = 0x5555_5555_0000;
+const PROGRAM_AREA_32: u64 = 0x5655_5000;
 const HOST_HEAP_ROOM: u64 = 32 << 30;
 const HOST_MAPPING_ROOM: u64 = 128 << 30;
 /// More than any host's program takes.
@@ -27,13 +28,21 @@ pub const HOST_AREA_BYTES: u64 = HOST_AREA_BELOW + HOST_HEAP_ROOM + HOST_MAPPING
 const GUEST_HEAP_ROOM: u64 = 320 << 30;
 
 /// An address in the host's image, and so as random as the kernel was asked to make it.
-fn anchor() -> u64 {
+pub fn anchor() -> u64 {
     (anchor as *const () as u64).max(PROGRAM_AREA) / PAGE * PAGE
 }
 
 /// Where a position-independent guest goes: about where the kernel would put it.
 pub fn guest_program_address() -> u64 {
-    anchor() - GUEST_HEAP_ROOM
+    match crate::x86::is_32_bit() {
+        true => PROGRAM_AREA_32 + random_offset(256 * PAGE),
+        false => anchor() - GUEST_HEAP_ROOM,
+    }
+}
+
+/// Whole pages, of less than `span` bytes. It is the same each time if the kernel does not randomise.
+pub fn random_offset(span: u64) -> u64 {
+    (anchor() - PROGRAM_AREA) % span
 }
 
 pub(super) fn host_hint(size: u64) -> u64 {
@@ -93,6 +102,14 @@ impl Mapping {
 
     pub fn near(hint: u64, size: u64) -> Result<Self, Errno> {
         Self::new(hint, size, ProtFlags::empty(), MapFlags::empty())
+    }
+
+    /// These bytes, where the kernel's 32-bit entry can read them.
+    pub fn low_copy(bytes: &[u8]) -> Result<Self, Errno> {
+        let (size, flags) = (bytes.len() as u64, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        let start = super::sys::map_low(0, size, libc::PROT_READ | libc::PROT_WRITE, flags)?;
+        let copy = Self(start..start + size);
+        super::memory::write_bytes(start, bytes).map(|()| copy)
     }
 
     pub fn at(address: u64, size: u64) -> Result<Self, Errno> {

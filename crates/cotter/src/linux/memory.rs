@@ -10,9 +10,10 @@ use rustix::io::Errno;
 use rustix::mm::{self, MapFlags, ProtFlags};
 
 use super::mapping::PAGE;
+use crate::Architecture;
 use crate::engine::Space;
 use crate::engine::regions::Region;
-use crate::x86::{guarded, vector};
+use crate::x86::{architecture, guarded, vector};
 
 pub fn read_bytes(address: u64, into: &mut [u8]) -> Result<(), Errno> {
     // SAFETY: the destination is valid, and a bad source only fails.
@@ -34,6 +35,25 @@ pub fn read_code(address: u64, into: &mut [u8]) -> Result<(), Errno> {
 pub fn read<T: Pod + AnyBitPattern>(address: u64) -> Result<T, Errno> {
     let mut value = T::zeroed();
     read_bytes(address, bytemuck::bytes_of_mut(&mut value)).map(|()| value)
+}
+
+/// Reads an unsigned number of up to 8 bytes.
+pub fn read_number(address: u64, size: usize) -> Result<u64, Errno> {
+    let mut bytes = [0; 8];
+    read_bytes(address, &mut bytes[..size]).map(|()| u64::from_le_bytes(bytes))
+}
+
+/// Reads a pointer or a `long` of the guest's.
+pub fn read_word(address: u64) -> Result<u64, Errno> {
+    read_number(address, architecture().word_size())
+}
+
+/// Those words, as the guest's memory would hold them.
+pub fn pack_words(words: &[u64], architecture: Architecture) -> Vec<u8> {
+    words
+        .iter()
+        .flat_map(|word| word.to_le_bytes().into_iter().take(architecture.word_size()))
+        .collect()
 }
 
 /// A null pointer gives `None`.

@@ -85,6 +85,9 @@ fn begin(
         Ok(stack_pointer) => thread.context[cotter_x86::Gpr::Rsp] = stack_pointer,
         Err(_) => fatal!("the program's arguments do not fit on its stack"),
     }
+    if crate::x86::is_32_bit() {
+        thread.context.flatten_segments();
+    }
     saved.inspect(|saved| thread.tell_tool(|tool, _| tool.restore(saved)));
     thread.start_program();
     thread.run()

@@ -28,6 +28,15 @@ pub unsafe fn call(number: i64, given: &[u64]) -> Result<u64, Errno> {
     decode(unsafe { kernel_call::immediate(number as u64, arguments) })
 }
 
+/// Maps anonymous memory by the kernel's 32-bit entry, which places it as for a 32-bit program.
+pub fn map_low(address: u64, size: u64, protection: i32, flags: i32) -> Result<u64, Errno> {
+    assert!(flags & libc::MAP_FIXED == 0);
+    let size = u32::try_from(size).map_err(|_| Errno::NOMEM)?;
+    let arguments = [address, size.into(), protection as u64, flags as u64, u64::MAX, 0];
+    // SAFETY: it replaces nothing.
+    decode(unsafe { kernel_call::immediate_32(syscalls::x86::Sysno::mmap2 as u64, &arguments) })
+}
+
 pub fn address_of<T>(value: &T) -> u64 {
     std::ptr::from_ref(value) as u64
 }

@@ -3,23 +3,19 @@
 use cotter_x86::Gpr::{Rax, Rbp, Rbx, Rcx, Rdx, Rsp};
 use cotter_x86::{DecodedTrace, Emulated, Source};
 
-use super::features::{self, VENDOR};
+use super::legacy::Execution;
+use super::segments::{USER_CODE_32, USER_CODE_64, USER_DATA};
+use super::{dialect, features, is_32_bit};
 use crate::engine::{Thread, supplier};
 use crate::linux::memory;
 use crate::linux::signal::Fault;
 use crate::message::fatal;
 
-const USER_CODE_32: u64 = 0x23;
-const USER_DATA: u64 = 0x2b;
-const USER_CODE_64: u64 = 0x33;
-
-fn read(address: u64, size: usize) -> Result<u64, Box<Fault>> {
-    let mut bytes = [0; 8];
-    memory::read_bytes(address, &mut bytes[..size]).map_err(|_| Fault::read(address))?;
-    Ok(u64::from_le_bytes(bytes))
+pub(super) fn read(address: u64, size: usize) -> Result<u64, Box<Fault>> {
+    memory::read_number(address, size).map_err(|_| Fault::read(address).into())
 }
 
-fn write(address: u64, size: usize, value: u64) -> Result<(), Box<Fault>> {
+pub(super) fn write(address: u64, size: usize, value: u64) -> Result<(), Box<Fault>> {
     memory::write_bytes(address, &value.to_le_bytes()[..size])
         .map_err(|_| Fault::write(address).into())
 }
@@ -61,7 +57,7 @@ impl Thread {
             return Err(Fault::fetch(address).into());
         }
         let mut trace = DecodedTrace::default();
-        trace.decode(address, code, *VENDOR).map_err(|_| Fault::illegal(address))?;
+        trace.decode(address, code, dialect()).map_err(|_| Fault::illegal(address))?;
         let is_redirected = self.redirection.rip == address;
         let [source, destination] =
             if is_redirected { std::mem::take(&mut self.redirection).addresses } else { [None; 2] };
@@ -76,7 +72,32 @@ impl Thread {
             return Ok(());
         };
         let mut next = instruction.end();
+        let mut legacy = Execution { context, redirected: [source, destination], next };
         match work {
+            Emulated::Legacy(work) => {
+                let trap = legacy.run(work)?;
+                self.context.rip = legacy.next;
+                trap.into_iter().for_each(|trap| self.raise(trap));
+                return Ok(());
+            }
+            // The far transfers of 32-bit code stay in it, and leave the stack's segment alone.
+            Emulated::FarBranch { pointer, size, is_call } if is_32_bit() => {
+                legacy.far_branch(legacy.far_pointer(pointer, size)?, is_call.then_some(size))?;
+                next = legacy.next;
+            }
+            Emulated::FarReturn { size, released } if is_32_bit() => {
+                let [offset, selector] = legacy.top(size)?;
+                legacy.far_branch((offset, selector as u16), None)?;
+                legacy.release(2 * size + usize::from(released));
+                next = offset;
+            }
+            Emulated::InterruptReturn { size } if is_32_bit() => {
+                let [offset, selector, flags] = legacy.top(size)?;
+                legacy.far_branch((offset, selector as u16), None)?;
+                legacy.load_flags(flags, size);
+                legacy.release(3 * size);
+                next = offset;
+            }
             Emulated::Cpuid => {
                 let (leaf, subleaf) = (context[Rax] as u32, context[Rcx] as u32);
                 let result =
@@ -94,7 +115,7 @@ impl Thread {
                     Source::Memory(address) => read(address, 2)?,
                 };
                 if selector > 3
-                    && ![USER_CODE_32, USER_DATA, USER_CODE_64].contains(&(selector | 3))
+                    && ![USER_CODE_32, USER_DATA, USER_CODE_64].contains(&(selector as u16 | 3))
                 {
                     fatal!(
                         "the program loads a segment of its own into GS at {address:#x}, which is not supported"
@@ -109,7 +130,7 @@ impl Thread {
                     far_target(address, read(pointer, size)?, read(pointer + size as u64, 2)?)?;
                 if is_call {
                     let pushed = destination.unwrap_or(stack.wrapping_sub(2 * size as u64));
-                    write(pushed.wrapping_add(size as u64), size, USER_CODE_64)?;
+                    write(pushed.wrapping_add(size as u64), size, USER_CODE_64.into())?;
                     write(pushed, size, next)?;
                     context[Rsp] -= 2 * size as u64;
                 }
@@ -122,7 +143,7 @@ impl Thread {
             Emulated::InterruptReturn { size } => {
                 next = far_target(address, stacked(0, size)?, stacked(1, size)?)?;
                 let (flags, new_stack) = (stacked(2, size)?, stacked(3, size)?);
-                if stacked(4, size)? & 0xffff != USER_DATA {
+                if stacked(4, size)? as u16 != USER_DATA {
                     return Err(Fault::protection().into());
                 }
                 context.set_flags(flags);
@@ -136,7 +157,7 @@ impl Thread {
 }
 
 fn far_target(from: u64, offset: u64, selector: u64) -> Result<u64, Box<Fault>> {
-    match selector & 0xffff | 3 {
+    match selector as u16 | 3 {
         USER_CODE_64 if features::is_canonical(offset) => Ok(offset),
         USER_CODE_32 => {
             fatal!("the program switches to 32-bit code at {from:#x}, which is not supported")

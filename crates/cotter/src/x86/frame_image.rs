@@ -9,6 +9,7 @@ use bytemuck::{Pod, Zeroable, bytes_of, pod_read_unaligned};
 use super::features::cpuid;
 use super::guarded;
 use super::vector::{self, DEFAULT_X87_CONTROL, HEADER, VectorState, X87};
+use super::x87_image::SavedX87;
 
 const X87_AND_SSE: u32 = 0b11;
 const TILE_DATA: u32 = 1 << 18;
@@ -91,6 +92,14 @@ impl FrameImage {
         bytes[note.size as usize..].copy_from_slice(&END_MAGIC.to_le_bytes());
         vector::reset_protection_keys();
         image
+    }
+
+    /// The older image that comes before this one in a 32-bit frame, and that its size then includes.
+    pub fn with_x87_before(&mut self) -> SavedX87 {
+        let size_with_end_magic = self.note.size_with_end_magic + size_of::<SavedX87>() as u32;
+        let (note, bytes) = (KernelNote { size_with_end_magic, ..self.note }, self.bytes());
+        bytes[KERNEL_NOTE..][..size_of_val(&note)].copy_from_slice(bytes_of(&note));
+        SavedX87::of(bytes)
     }
 
     /// Takes the state from a frame, as the kernel does. `read` fills a buffer from the frame.

@@ -19,7 +19,17 @@ global_asm!(
         mov rsi, [rsi + 8]
     .endm
 
-    .irp name, cotter_syscall, cotter_syscall_check, cotter_syscall_done, cotter_syscall_stopped, cotter_int80, cotter_int80_check, cotter_int80_done, cotter_int80_stopped, cotter_clone
+    .macro cotter_load_arguments_32
+        mov rax, rdi
+        mov ebx, [rsi]
+        mov ecx, [rsi + 8]
+        mov edx, [rsi + 16]
+        mov edi, [rsi + 32]
+        mov ebp, [rsi + 40]
+        mov esi, [rsi + 24]
+    .endm
+
+    .irp name, cotter_int80_call, cotter_int80_rewound, cotter_int80_now, cotter_clone_32, cotter_syscall, cotter_syscall_check, cotter_syscall_done, cotter_syscall_stopped, cotter_int80, cotter_int80_check, cotter_int80_done, cotter_int80_stopped, cotter_clone
         .globl \name
         .hidden \name
     .endr
@@ -44,50 +54,62 @@ cotter_syscall_stopped:
 cotter_int80:
     push rbx
     push rbp
-    mov eax, edi
-    mov ebx, [rsi]
-    mov ecx, [rsi + 8]
-    mov edx, [rsi + 16]
-    mov edi, [rsi + 32]
-    mov ebp, [rsi + 40]
-    mov esi, [rsi + 24]
-cotter_int80_check:
+    cotter_load_arguments_32
+    cotter_int80_check:
     cmp byte ptr gs:[{attention}], 0
     jne cotter_int80_stopped
-    int 0x80
-cotter_int80_done:
-    mov edx, {finished}
-    jmp 1f
+    cotter_int80_call:
+        int 0x80
+    cotter_int80_done:
+        mov edx, {finished}
+        jmp 1f
+    cotter_int80_rewound:
+        mov edx, {rewound}
+        jmp 1f
 cotter_int80_stopped:
     mov edx, {not_started}
 1:  pop rbp
     pop rbx
     ret
 
+    cotter_int80_now:
+        push rbx
+        push rbp
+        cotter_load_arguments_32
+        int 0x80
+        pop rbp
+        pop rbx
+        ret
+
     // The child may start on the guest's stack and with its FS base. It touches neither.
-cotter_clone:
-    push rbx
-    push rbp
-    push r12
-    mov rbx, rdx
-    mov rbp, rsp
-    mov r12, [rbx + {host_fs_base}]
-    cotter_load_arguments
-    syscall
-    test rax, rax
-    jnz 1f
-    wrfsbase r12
-    mov rsp, [rbx + {stack}]
-    test rsp, rsp
-    jz 1f
-    mov rdi, [rbx + {argument}]
-    push 0
-    jmp [rbx + {start}]
-1:  mov rsp, rbp
-    pop r12
-    pop rbp
-    pop rbx
-    ret
+    .macro cotter_clone_by load_arguments, enter_kernel:vararg
+        .irp register, rbx,rbp,r12,r13,r14
+        push \register
+        .endr
+        mov r13, rdx
+        mov r14, rsp
+        mov r12, [r13 + {host_fs_base}]
+        \load_arguments
+        \enter_kernel
+        test rax, rax
+        jnz 1f
+        wrfsbase r12
+        mov rsp, [r13 + {stack}]
+        test rsp, rsp
+        jz 1f
+        mov rdi, [r13 + {argument}]
+        push 0
+        jmp [r13 + {start}]
+    1:  mov rsp, r14
+        .irp register, r14,r13,r12,rbp,rbx
+        pop \register
+        .endr
+        ret
+    .endm
+    cotter_clone:
+        cotter_clone_by cotter_load_arguments, syscall
+    cotter_clone_32:
+        cotter_clone_by cotter_load_arguments_32, int 0x80
     "#,
     attention = const offset_of!(Local, attention),
     finished = const Progress::Finished as u64,
@@ -130,12 +152,20 @@ unsafe extern "sysv64" {
     /// Makes a system call, unless the thread's attention flag is set before it starts.
     #[link_name = "cotter_syscall"]
     pub fn interruptible(number: u64, arguments: &[u64; 6]) -> Returned;
-    /// The same through the 32-bit entry, where a rewound call passes for one not started.
+    /// The same through the 32-bit entry.
     #[link_name = "cotter_int80"]
     pub fn interruptible_32(number: u64, arguments: &[u64; 6]) -> Returned;
     /// Makes a call that creates a thread or process.
     #[link_name = "cotter_clone"]
     pub fn clone(number: u64, arguments: &[u64; 6], child: &Child) -> u64;
+    /// The same through the 32-bit entry.
+    #[link_name = "cotter_clone_32"]
+    pub fn clone_32(number: u64, arguments: &[u64; 6], child: &Child) -> u64;
+    /// As [`immediate`], through the 32-bit entry.
+    #[link_name = "cotter_int80_now"]
+    pub fn immediate_32(number: u64, arguments: &[u64; 6]) -> u64;
+    fn cotter_int80_call();
+    fn cotter_int80_rewound();
     fn cotter_syscall_check();
     fn cotter_syscall_done();
     fn cotter_syscall_stopped();
@@ -149,7 +179,10 @@ unsafe extern "sysv64" {
 pub fn interrupt(rip: &mut u64) {
     if (label!(cotter_syscall_check)..label!(cotter_syscall_done)).contains(rip) {
         *rip = label!(cotter_syscall_stopped);
-    } else if (label!(cotter_int80_check)..label!(cotter_int80_done)).contains(rip) {
+    } else if *rip == label!(cotter_int80_call) {
+        // Nothing tells a rewound call from one that is just about to start, which is far rarer.
+        *rip = label!(cotter_int80_rewound);
+    } else if (label!(cotter_int80_check)..label!(cotter_int80_call)).contains(rip) {
         *rip = label!(cotter_int80_stopped);
     }
 }

@@ -8,11 +8,11 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU64};
 
 use cotter_x86::Gpr::Rcx;
-use cotter_x86::lower::{Routines, Votes};
+use cotter_x86::lower::{KEPT_STACK, Routines, Votes};
 use cotter_x86::slots::{Slots, reason};
 
-use super::Local;
 use super::switch::{cotter_exit, cotter_hot_exit, cotter_link_exit, label};
+use super::{Local, is_32_bit};
 
 const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
 
@@ -79,7 +79,7 @@ global_asm!(
         cotter_search
     .endm
 
-    .irp name, cotter_return_miss, cotter_jump_lookup, cotter_call_lookup, cotter_jump_vote, cotter_call_vote
+    .irp name, cotter_return_miss_32, cotter_call_lookup_32, cotter_call_vote_32, cotter_return_miss, cotter_jump_lookup, cotter_call_lookup, cotter_jump_vote, cotter_call_vote
         .globl \name
         .hidden \name
     .endr
@@ -96,7 +96,19 @@ cotter_jump_vote:
 cotter_call_vote:
     cotter_finish_call
     cotter_vote
-cotter_unknown_target:
+// A 32-bit guest's call or return has left its stack pointer in r8.
+    cotter_return_miss_32:
+        mov esp, r8d
+        jmp cotter_jump_lookup
+    cotter_call_lookup_32:
+        mov esp, r8d
+        mov r11, gs:[{target}]
+        cotter_look_up
+    cotter_call_vote_32:
+        mov esp, r8d
+        mov r11, gs:[{target}]
+        jmp cotter_jump_vote
+    cotter_unknown_target:
     mov dword ptr gs:[{exit}], {reason}
     cotter_put_back
     jmp {leave}
@@ -120,11 +132,16 @@ unsafe extern "sysv64" {
     fn cotter_call_lookup();
     fn cotter_jump_vote();
     fn cotter_call_vote();
+    fn cotter_return_miss_32();
+    fn cotter_call_lookup_32();
+    fn cotter_call_vote_32();
 }
+
+const _: () = assert!(matches!(KEPT_STACK, cotter_x86::Gpr::R8));
 
 /// What an empty entry of the return cache leads to.
 pub fn return_miss_routine() -> u64 {
-    label!(cotter_return_miss)
+    if is_32_bit() { label!(cotter_return_miss_32) } else { label!(cotter_return_miss) }
 }
 
 /// All that cached code jumps to, each by the way that `reach` gives for it.
@@ -134,9 +151,17 @@ pub fn routines(mut reach: impl FnMut(u64) -> u64) -> Routines {
         link_exit: reach(label!(cotter_link_exit)),
         hot_exit: reach(label!(cotter_hot_exit)),
         jump_lookup: reach(label!(cotter_jump_lookup)),
-        call_lookup: reach(label!(cotter_call_lookup)),
+        call_lookup: reach(if is_32_bit() {
+            label!(cotter_call_lookup_32)
+        } else {
+            label!(cotter_call_lookup)
+        }),
         jump_vote: reach(label!(cotter_jump_vote)),
-        call_vote: reach(label!(cotter_call_vote)),
+        call_vote: reach(if is_32_bit() {
+            label!(cotter_call_vote_32)
+        } else {
+            label!(cotter_call_vote)
+        }),
     }
 }
 

@@ -9,14 +9,19 @@ use super::vector::VectorState;
 
 /// Bits of RFLAGS.
 pub mod flag {
+    pub const CARRY: u64 = 1;
+    pub const ZERO: u64 = 1 << 6;
     pub const TRAP: u64 = 1 << 8;
     pub const DIRECTION: u64 = 1 << 10;
+    pub const OVERFLOW: u64 = 1 << 11;
     pub const RESUME: u64 = 1 << 16;
     pub const ALIGNMENT_CHECK: u64 = 1 << 18;
     /// Those that are always set for a program: interrupts, and bit 1.
     pub const FIXED: u64 = 0x202;
     /// Those that a signal handler may change in its context.
     pub const EDITABLE: u64 = 0x4_0dd5;
+    /// Those that `popf` changes: also the nested task's, and the one that tells of CPUID.
+    pub const POPPED: u64 = EDITABLE | 1 << 14 | 1 << 21;
 }
 
 /// A thread's registers. Index it with a [`Gpr`] for the general-purpose ones.
@@ -28,6 +33,8 @@ pub struct Registers {
     pub(crate) flags: u64,
     pub(crate) fs_base: u64,
     pub(crate) gs_base: u64,
+    /// A 32-bit guest's, by the numbers of their registers.
+    pub(crate) selectors: [u16; 6],
     pub(crate) vectors: VectorState,
 }
 
@@ -42,7 +49,20 @@ impl Default for Registers {
             flags: flag::FIXED,
             fs_base: 0,
             gs_base: 0,
+            selectors: [0; 6],
             vectors: VectorState::initial(),
+        }
+    }
+}
+
+impl Registers {
+    /// Drops what a 32-bit guest's registers cannot hold. Its cached code counts on that.
+    #[inline]
+    pub(crate) fn fit_architecture(&mut self) {
+        if super::is_32_bit() {
+            let (own, spare) = self.gprs.split_at_mut(8);
+            own.iter_mut().chain([&mut self.rip]).for_each(|it| *it &= u64::from(u32::MAX));
+            spare.fill(0);
         }
     }
 }

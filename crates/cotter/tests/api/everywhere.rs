@@ -30,9 +30,9 @@ pub fn add(suite: &mut Suite) {
     if std::env::args_os().nth(1).is_some_and(|it| it == "--tool") {
         return;
     }
-    for source in Source::all_in("tests/guests").unwrap() {
+    for source in Source::guests().unwrap() {
         for (mode, options) in MODES {
-            let (name, source) = (format!("guests::{}::{mode}", source.name()), source.clone());
+            let (name, source) = (format!("guests::{}::{mode}", source.title()), source.clone());
             let trial = Trial::ignorable_test(name, move || {
                 let binary = std::env::current_exe()?;
                 judge_guest(

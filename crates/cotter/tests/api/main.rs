@@ -11,6 +11,7 @@ mod operands;
 mod points;
 mod support;
 mod threads;
+mod widths;
 
 use std::process::ExitCode;
 
@@ -29,6 +30,7 @@ fn main() -> ExitCode {
         operands::add,
         points::add,
         threads::add,
+        widths::add,
     ];
     parts.into_iter().for_each(|add| add(&mut suite));
     match &std::env::args_os().collect::<Vec<_>>()[..] {

@@ -33,7 +33,8 @@ use cotter_x86::slots::Slots;
 
 pub use list::Arguments;
 
-use super::registers::{ARGUMENT_REGISTERS, SYSTEM_CALL_REGISTERS};
+use super::registers::{argument_registers, system_call_registers};
+use crate::x86::{architecture, is_32_bit};
 use crate::{Address, Decoded, Element, Gpr, MemoryOperand, Tool, ToolRegister};
 
 /// What an argument's value borrows. No two in a call may overlap, unless both only read.
@@ -178,11 +179,11 @@ pub struct ReturnAddress;
 #[derive(Clone, Copy, Debug)]
 pub struct ReturnValue;
 
-/// Before a `syscall`, its number.
+/// Before a `syscall`, or a 32-bit program's `int 0x80`, its number.
 #[derive(Clone, Copy, Debug)]
 pub struct SystemCallNumber;
 
-/// Before a `syscall`, its argument with this index, which must be below 6.
+/// Before such a call, its argument with this index, which must be below 6.
 #[derive(Clone, Copy, Debug)]
 pub struct SystemCallArgument(pub usize);
 
@@ -194,11 +195,11 @@ pub struct Elements(pub(super) Decoded, pub(super) MemoryOperand);
 #[derive(Clone, Copy)]
 pub(super) struct Mask(pub u8);
 
-/// `first_on_stack` is where the seventh lies.
-fn function_argument(index: usize, first_on_stack: usize) -> Input {
-    match index.checked_sub(ARGUMENT_REGISTERS.len()) {
-        Some(position) => Input::Stack((first_on_stack + 8 * position) as i32),
-        None => Input::Register(ARGUMENT_REGISTERS[index]),
+/// `skipped` is how many words of the stack come before the arguments.
+fn function_argument(index: usize, skipped: usize) -> Input {
+    match index.checked_sub(argument_registers().len()) {
+        Some(position) => Input::Stack((architecture().word_size() * (skipped + position)) as i32),
+        None => Input::Register(argument_registers()[index]),
     }
 }
 
@@ -215,12 +216,12 @@ plain! {
     Target => u64: |_| Input::Target, |word| word;
     Executing => bool: |_| Input::Executing, |word| word != 0;
     FirstIteration => bool: |_| Input::FirstIteration, |word| word != 0;
-    Parameter => u64: |Parameter(index)| function_argument(index, 8), |word| word;
+    Parameter => u64: |Parameter(index)| function_argument(index, 1), |word| word;
     CallArgument => u64: |CallArgument(index)| function_argument(index, 0), |word| word;
     ReturnAddress => u64: |_| Input::Stack(0), |word| word;
     ReturnValue => u64: |_| Input::Register(Gpr::Rax), |word| word;
     SystemCallNumber => u64: |_| Input::Register(Gpr::Rax), |word| word;
-    SystemCallArgument => u64: |SystemCallArgument(index)| Input::Register(*SYSTEM_CALL_REGISTERS.get(index).expect("a system call has six arguments")), |word| word;
+    SystemCallArgument => u64: |SystemCallArgument(index)| Input::Register(*system_call_registers(is_32_bit()).get(index).expect("a system call has six arguments")), |word| word;
 }
 
 reference! {

@@ -108,9 +108,9 @@ impl Cache {
             contents.table = Some(Table::new(self.placer.avoided())?);
         }
         let tier = if sources.is_empty() { Tier::First } else { Tier::Second };
-        let mut needed = 0;
+        let (mut needed, home) = (0, placement::home(target.address, body));
         loop {
-            if let Some(chunk) = self.placer.open_chunk(&contents.chunks, target.address, tier) {
+            if let Some(chunk) = self.placer.open_chunk(&contents.chunks, home, tier) {
                 fragment.lower(target, body, &contents.placement(chunk, body.is_profiled));
                 if let Some(id) = contents.add(chunk, target, body, sources, fragment) {
                     return Some(id);
@@ -120,9 +120,7 @@ impl Cache {
             }
             let is_wasteful =
                 contents.size >= WORTH_RECLAIMING && contents.dead_size > contents.size / 2;
-            if is_wasteful
-                || !self.placer.add_chunk(&mut contents.chunks, target.address, tier, needed)
-            {
+            if is_wasteful || !self.placer.add_chunk(&mut contents.chunks, home, tier, needed) {
                 return None;
             }
         }

@@ -5,11 +5,12 @@
 
 use std::ops::Range;
 
+use cotter_x86::lower::Body;
 use rustc_hash::FxHashSet;
 
 use super::chunk::{Chunk, Tier};
 use crate::engine::space::overlap;
-use crate::linux::mapping::{HUGE_PAGE, Mapping, PAGE};
+use crate::linux::mapping::{self, HUGE_PAGE, Mapping, PAGE};
 
 /// Leaves a quarter of a gibibyte for the distance from an image's code to its data.
 const NEAR: u64 = 7 << 28;
@@ -27,6 +28,17 @@ pub struct Placer {
 
 fn is_near(chunk: &Range<u64>, address: u64) -> bool {
     chunk.start.abs_diff(address).max(chunk.end.abs_diff(address)) < NEAR
+}
+
+/// The address that the translation of `body`, which is at `address`, should be near.
+pub fn home(address: u64, body: &Body) -> u64 {
+    match crate::x86::is_32_bit() {
+        false => address,
+        // The guest writes only the low half of the field that gets these descriptors' addresses.
+        true if !body.legs[0].sections.is_empty() => 1 << 31,
+        // Its data is in reach from anywhere, and its addresses are few. The tool's data is here.
+        true => mapping::anchor(),
+    }
 }
 
 impl Placer {

@@ -35,7 +35,10 @@ impl Table {
     pub fn new(avoided: &Range<u64>) -> Option<Self> {
         let size = (8 * WORDS as u64).next_multiple_of(PAGE);
         let mut places = LOW_PLACES.into_iter().filter(|&at| !overlap(&(at..at + size), avoided));
-        let low = places.find_map(|start| Mapping::at(start, size).ok());
+        // A 32-bit guest needs all of those addresses itself.
+        let low = (!crate::x86::is_32_bit())
+            .then(|| places.find_map(|start| Mapping::at(start, size).ok()))
+            .flatten();
         let memory = Claim::new(low.or_else(|| Mapping::for_host(8 * WORDS, ALIGNMENT).ok())?);
         let mut table = Self { memory, owners: FxHashMap::default() };
         table.set(MISS + 2, lookup::routines(|routine| routine).call_lookup);

@@ -93,7 +93,9 @@ fn claim(process: &Process) -> bool {
 /// Starts to detach.
 pub fn request() {
     let Some(process) = Seat::current_process().filter(|it| !it.is_lodger) else { return };
-    if !is_visit() && !loader::can_move_break() {
+    if crate::x86::is_32_bit() {
+        return notice!("cannot detach from a 32-bit program");
+    } else if !is_visit() && !loader::can_move_break() {
         return notice!(
             "cannot detach: the heap is handed over with PR_SET_MM_MAP, which this kernel lacks"
         );

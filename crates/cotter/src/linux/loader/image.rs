@@ -8,11 +8,11 @@ use rustix::io::Errno;
 
 use super::elf::Segment;
 use super::{Executable, Refusal};
-use crate::ImageRole;
 use crate::engine::Space;
 use crate::engine::regions::Region;
 use crate::linux::mapping::{self, PAGE};
-use crate::linux::{images, memory, sys};
+use crate::linux::{images, memory, sys, syscall};
+use crate::{Architecture, ImageRole};
 
 /// A program in memory.
 pub struct Image {
@@ -72,7 +72,13 @@ impl Executable {
             }
             false => (span.clone(), PAGE, MAP_FIXED_NOREPLACE),
         };
-        let start = map(&wanted, 0, flags | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)?;
+        let flags = flags | MAP_ANONYMOUS | MAP_NORESERVE;
+        let start = match self.architecture {
+            Architecture::Ia32 => {
+                sys::map_low(wanted.start, wanted.end - wanted.start, 0, flags | MAP_PRIVATE)
+            }
+            Architecture::X86_64 => map(&wanted, 0, flags, -1, 0),
+        }?;
         let reserved = start..start + (wanted.end - wanted.start);
         let bias = start.next_multiple_of(alignment).wrapping_sub(span.start);
         for Piece { pages, protection, offset, cleared } in self.pieces(bias) {
@@ -81,7 +87,10 @@ impl Executable {
                 None => map(&pages, protection, MAP_FIXED | MAP_ANONYMOUS, -1, 0),
             }?;
             memory::write_bytes(cleared.start, &[0; PAGE as usize][..cleared.count()])?;
-            space.replace(pages, Some(Region::default().with_protection(protection)));
+            space.replace(
+                pages,
+                Some(Region::default().with_protection(syscall::granted(protection))),
+            );
         }
         let mut mapped_to = reserved.start;
         for (used, _) in space.regions.within(reserved.clone()) {
@@ -140,6 +149,13 @@ impl Segment {
 
 impl Image {
     pub fn load(program: &Executable, space: &mut Space) -> Result<Self, Refusal> {
+        crate::x86::set_architecture(program.architecture);
+        let is_32_bit = program.architecture == Architecture::Ia32;
+        if is_32_bit && !super::entry_32::is_open() {
+            return Err(Refusal::No32BitEntry);
+        } else if is_32_bit && program.wants_executable_stack.is_none() {
+            syscall::let_reading_imply_execution()?;
+        }
         let loader = program.open_interpreter()?;
         // As in the kernel, a relocatable program with no loader goes among the libraries.
         let is_among_libraries = program.is_relocatable && loader.is_none();
@@ -172,7 +188,7 @@ impl Image {
             headers: (program.headers_at(bias), program.headers.1),
             code: code.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default(),
             data: segments.iter().map(in_file).max_by_key(|it| it.start).unwrap_or_default(),
-            wants_executable_stack: program.wants_executable_stack,
+            wants_executable_stack: program.wants_executable_stack.unwrap_or(is_32_bit),
         })
     }
 }

@@ -18,7 +18,7 @@ pub enum Refusal {
     NotExecutable,
     #[error("is truncated or damaged: its ELF headers cannot be read")]
     BadHeaders,
-    #[error("is built for another architecture than x86-64 (ELF machine {0})")]
+    #[error("is built for another architecture than x86 (ELF machine {0})")]
     Foreign(u16),
     #[error("its interpreter {path}: {cause}")]
     Interpreter { path: String, cause: Box<Refusal> },
@@ -26,8 +26,12 @@ pub enum Refusal {
     // The kernel would start these.
     #[error("is truncated or damaged: its segments do not match the file")]
     BadSegments,
-    #[error("is a 32-bit program, and Cotter runs only x86-64 ones")]
-    ThirtyTwoBit,
+    #[error("is an x32 program, and Cotter runs only x86-64 and i386 ones")]
+    X32,
+    #[error(
+        "is a 32-bit program, and this kernel refuses 32-bit system calls (see its option ia32_emulation)"
+    )]
+    No32BitEntry,
     #[error("is of a format that binfmt_misc hands to another program")]
     Registered,
     #[error("it gains privileges (setuid, setgid or file capabilities)")]
@@ -50,9 +54,11 @@ impl Refusal {
             System(error) => Some(*error),
             NotOnPath => Some(Errno::NOENT),
             Directory => Some(Errno::ACCESS),
-            UnknownFormat | NotExecutable | BadHeaders | Foreign(_) => Some(Errno::NOEXEC),
+            UnknownFormat | NotExecutable | BadHeaders | Foreign(_) | No32BitEntry => {
+                Some(Errno::NOEXEC)
+            }
             Interpreter { cause, .. } => cause.errno(),
-            BadSegments | ThirtyTwoBit | Registered | Privileged | Unreadable => None,
+            BadSegments | X32 | Registered | Privileged | Unreadable => None,
         }
     }
 

@@ -10,15 +10,21 @@ use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 use rustix::rand::{GetRandomFlags, getrandom};
 
-use super::{Command, Image};
+use super::{Command, Image, Vdso};
+use crate::Architecture;
 use crate::engine::regions::Region;
 use crate::engine::{Space, lock};
-use crate::linux::mapping::PAGE;
+use crate::linux::mapping::{self, PAGE};
 use crate::linux::{inherited, memory, sys};
 use crate::message::notice;
 
 /// The kernel leaves at least this much below a stack free of other mappings.
 const STACK_GAP: u64 = 127 << 20;
+/// What the kernel maps of a new stack.
+const INITIAL_STACK: u64 = 132 << 10;
+/// How far the kernel may lower the top of a 32-bit program's.
+const STACK_RANDOMNESS_32: u64 = 8 << 20;
+const AT_SYSINFO: u64 = 32;
 /// More than the host has used of the stack by now.
 const HOST_STACK_USE: u64 = 1 << 20;
 
@@ -35,6 +41,8 @@ unsafe impl Send for Layout {}
 pub struct Stack<W> {
     pointer: u64,
     write: W,
+    /// That of a 32-bit program, which makes the stack's words narrow.
+    vdso: Option<Vdso>,
 }
 
 /// Where things are on a filled stack.
@@ -42,12 +50,12 @@ pub struct Start {
     pub pointer: u64,
     arguments: Range<u64>,
     environment: Range<u64>,
-    auxiliary: Vec<[u64; 2]>,
+    auxiliary: Vec<u8>,
 }
 
 impl<W: Fn(u64, &[u8]) -> Result<(), Errno>> Stack<W> {
     pub fn new(top: u64, write: W) -> Self {
-        Self { pointer: top - 8, write }
+        Self { pointer: top - 8, write, vdso: None }
     }
 
     fn push(&mut self, bytes: &[u8]) -> Result<u64, Errno> {
@@ -68,7 +76,11 @@ impl<W: Fn(u64, &[u8]) -> Result<(), Errno>> Stack<W> {
         let (environment, environment_pointers) = self.push_strings(environment)?;
         let (arguments, argument_pointers) = self.push_strings(arguments)?;
         self.pointer &= !15;
-        let platform = self.push(b"x86_64\0")?;
+        let (architecture, platform) = match self.vdso {
+            Some(_) => (Architecture::Ia32, c"i686"),
+            None => (Architecture::X86_64, c"x86_64"),
+        };
+        let platform = self.push(platform.to_bytes_with_nul())?;
         let mut random = [0; 16];
         getrandom(&mut random, GetRandomFlags::INSECURE)?;
         let random = self.push(&random)?;
@@ -82,12 +94,21 @@ impl<W: Fn(u64, &[u8]) -> Result<(), Errno>> Stack<W> {
                 _ => adapt(*kind, *value)?,
             };
         }
+        if let Some(vdso) = self.vdso {
+            auxiliary.retain(|entry| entry[0] != libc::AT_SYSINFO_EHDR);
+            auxiliary.splice(
+                ..0,
+                [[AT_SYSINFO, vdso.system_call()], [libc::AT_SYSINFO_EHDR, vdso.start]],
+            );
+        }
         auxiliary.push([libc::AT_NULL, 0]);
         let words =
             [&count[..], &argument_pointers, &environment_pointers, auxiliary.as_flattened()]
                 .concat();
-        self.pointer -= (self.pointer - 8 * words.len() as u64) % 16;
-        let pointer = self.push(bytemuck::cast_slice(&words))?;
+        let words = memory::pack_words(&words, architecture);
+        self.pointer -= (self.pointer - words.len() as u64) % 16;
+        let pointer = self.push(&words)?;
+        let auxiliary = memory::pack_words(auxiliary.as_flattened(), architecture);
         Ok(Start { pointer, arguments, environment, auxiliary })
     }
 
@@ -109,7 +130,8 @@ impl Image {
         used: u64,
         space: &mut Space,
     ) -> Result<u64, Errno> {
-        let top = (used - 128) / PAGE * PAGE;
+        let vdso = crate::x86::is_32_bit().then(|| Vdso::map(space)).transpose()?;
+        let top = if vdso.is_some() { map_low_stack()? } else { (used - 128) / PAGE * PAGE };
         self.prepare_memory(top, space)?;
         let adapt = |kind, value| {
             Ok(match kind {
@@ -117,13 +139,19 @@ impl Image {
                 libc::AT_PHNUM => self.headers.1,
                 libc::AT_BASE => self.loader_base,
                 libc::AT_ENTRY => self.program_entry,
-                libc::AT_SYSINFO_EHDR => note_vdso(value, space)?,
+                libc::AT_PHENT if vdso.is_some() => size_of::<libc::Elf32_Phdr>() as u64,
+                libc::AT_SYSINFO_EHDR if vdso.is_none() => note_vdso(value, space)?,
                 _ => value,
             })
         };
         let Command { path, arguments, environment, .. } = &command;
         let Start { pointer, arguments, environment, auxiliary } =
-            Stack::new(top, memory::write_bytes).build(path, arguments, environment, adapt)?;
+            Stack { vdso, ..Stack::new(top, memory::write_bytes) }.build(
+                path,
+                arguments,
+                environment,
+                adapt,
+            )?;
 
         rustix::thread::set_name(&command.name)?;
         if let Err(error) =
@@ -153,7 +181,8 @@ impl Image {
             }
         }
         let region = Region { writable: true, executable, is_stack: true, ..Region::default() };
-        space.replace(top - STACK_GAP..top, Some(region));
+        let taken = space.regions.within(top - STACK_GAP..top).last();
+        space.replace(taken.map_or(top - STACK_GAP, |it| it.0.end)..top, Some(region));
         Ok(())
     }
 
@@ -163,10 +192,11 @@ impl Image {
         stack: u64,
         arguments: Range<u64>,
         environment: Range<u64>,
-        auxiliary: &[[u64; 2]],
+        auxiliary: &[u8],
     ) -> Result<u64, Errno> {
         // The real break stays the host's. Starting it at the guest's heap labels that as the heap,
-        // but a limit on data would count all the distance between the two.
+        // but a limit on data would count all the distance between the two. All of a 32-bit guest's
+        // mappings lie in between, and would get the label too.
         let real_break = sys::host_break();
         let is_unlimited = getrlimit(Resource::Data).current.is_none();
         let layout = linux_raw_sys::prctl::prctl_mm_map {
@@ -174,7 +204,11 @@ impl Image {
             end_code: self.code.end,
             start_data: self.data.start,
             end_data: self.data.end,
-            start_brk: if is_unlimited { heap.min(real_break) } else { real_break },
+            start_brk: if is_unlimited && !crate::x86::is_32_bit() {
+                heap.min(real_break)
+            } else {
+                real_break
+            },
             brk: real_break,
             start_stack: stack,
             arg_start: arguments.start,
@@ -191,6 +225,16 @@ impl Image {
             Some(Layout(linux_raw_sys::prctl::prctl_mm_map { auxv, auxv_size: 0, ..layout }));
         Ok(done)
     }
+}
+
+/// The real stack is out of a 32-bit program's reach, so it gets another that grows. Returns its top.
+fn map_low_stack() -> Result<u64, Errno> {
+    let top =
+        super::elf::address_limit(Architecture::Ia32) - mapping::random_offset(STACK_RANDOMNESS_32);
+    let flags =
+        libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_GROWSDOWN | libc::MAP_FIXED_NOREPLACE;
+    sys::map_low(top - INITIAL_STACK, INITIAL_STACK, libc::PROT_READ | libc::PROT_WRITE, flags)
+        .map(|_| top)
 }
 
 fn describe(layout: &linux_raw_sys::prctl::prctl_mm_map) -> Result<u64, Errno> {

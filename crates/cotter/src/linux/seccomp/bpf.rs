@@ -115,9 +115,9 @@ pub struct Filter(Vec<Instruction>);
 
 impl Filter {
     /// Reads the `struct sock_fprog` at `address`.
-    pub fn read(address: u64) -> Result<Self, Errno> {
-        let [length, start] = memory::read::<[u64; 2]>(address)?;
-        let length = usize::from(length as u16);
+    pub fn read(address: u64, pointer_size: usize) -> Result<Self, Errno> {
+        let length = usize::from(memory::read::<u16>(address)?);
+        let start = memory::read_number(address + pointer_size as u64, pointer_size)?;
         if !(1..=BPF_MAXINSNS as usize).contains(&length) || start == 0 {
             return Err(Errno::INVAL);
         }

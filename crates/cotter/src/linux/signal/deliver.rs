@@ -160,11 +160,15 @@ impl Thread {
         let signals = &mut self.os.signals;
         signals.mask = signals.waiting_mask.take().unwrap_or(signals.mask) | action.mask | own;
         signals.mask_is_stale = true;
-        signals.alternate_stack.handler_started();
-        self.note_step();
         self.tell_tool(|tool, thread| {
             tool.context_changed(thread, &from, ContextChange::Signal(signal))
         });
+        self.os.signals.alternate_stack.handler_started();
+    }
+
+    pub fn alternate_stack(&self) -> std::ops::Range<u64> {
+        let stack = self.os.signals.alternate_stack.saved();
+        stack.start..stack.start.saturating_add(stack.size)
     }
 
     /// Reports, and ends the process by `signal`.

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 use libc::{SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP};
 use linux_raw_sys::general::{
-    BUS_ADRERR, ILL_ILLOPN, SEGV_ACCERR, SEGV_MAPERR, SI_KERNEL, TRAP_TRACE,
+    BUS_ADRERR, FPE_INTDIV, ILL_ILLOPN, SEGV_ACCERR, SEGV_MAPERR, SI_KERNEL, TRAP_TRACE,
 };
 
 use super::SigInfo;
@@ -11,8 +11,13 @@ use super::abi::UserContext;
 use crate::linux::sys;
 use crate::x86::{features, flag};
 
+const DIVISION: u64 = 0;
 const DEBUG: u64 = 1;
+const OVERFLOW: u64 = 4;
+const BOUND_RANGE: u64 = 5;
 const INVALID_OPCODE: u64 = 6;
+const SEGMENT_NOT_PRESENT: u64 = 11;
+const STACK_SEGMENT: u64 = 12;
 const GENERAL_PROTECTION: u64 = 13;
 const PAGE_FAULT: u64 = 14;
 
@@ -69,7 +74,7 @@ impl Fault {
             SIGSEGV | SIGBUS => PAGE_FAULT,
             SIGILL => INVALID_OPCODE,
             SIGTRAP => DEBUG,
-            _ => 0,
+            _ => DIVISION,
         };
         Self::new(signal, code as u32, address, number, if number == PAGE_FAULT { USER } else { 0 })
     }
@@ -79,7 +84,7 @@ impl Fault {
             info: SigInfo::new(signal, code as i32, address),
             trap: Trap { number, error, address: if number == PAGE_FAULT { address } else { 0 } },
             is_from_processor: true,
-            is_restartable: number != DEBUG,
+            is_restartable: number != DEBUG && number != OVERFLOW,
             ..Self::default()
         }
     }
@@ -110,6 +115,27 @@ impl Fault {
 
     pub fn protection() -> Self {
         Self::new(SIGSEGV, SI_KERNEL, 0, GENERAL_PROTECTION, 0)
+    }
+
+    pub fn bad_selector(selector: u16) -> Self {
+        Self::new(SIGSEGV, SI_KERNEL, 0, GENERAL_PROTECTION, (selector & !3).into())
+    }
+
+    pub fn absent_segment(selector: u16, is_stack: bool) -> Self {
+        let number = if is_stack { STACK_SEGMENT } else { SEGMENT_NOT_PRESENT };
+        Self::new(SIGBUS, SI_KERNEL, 0, number, (selector & !3).into())
+    }
+
+    pub fn division_by_zero(address: u64) -> Self {
+        Self::new(SIGFPE, FPE_INTDIV, address, DIVISION, 0)
+    }
+
+    pub fn overflow() -> Self {
+        Self::new(SIGSEGV, SI_KERNEL, 0, OVERFLOW, 0)
+    }
+
+    pub fn out_of_bounds() -> Self {
+        Self::new(SIGSEGV, SI_KERNEL, 0, BOUND_RANGE, 0)
     }
 
     pub fn illegal(address: u64) -> Self {
@@ -156,8 +182,9 @@ impl Fault {
         (self.info.signal, self.info.code) == (SIGBUS, libc::BUS_ADRALN)
     }
 
-    /// Gives it the guest's address for the instruction.
+    /// Gives it the guest's addresses: the instruction's, and an operand's that would have wrapped around.
     pub fn relocate(&mut self, rip: u64) {
+        self.info.address = crate::x86::architecture().truncate(self.info.address);
         if std::mem::take(&mut self.names_cached_code) {
             self.info.address = rip;
         }

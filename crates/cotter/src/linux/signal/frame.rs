@@ -72,19 +72,16 @@ impl Thread {
         action: &Action,
         extra_flags: u64,
     ) -> Option<()> {
-        let (context, signals) = (&mut self.context, &self.os.signals);
-        let alternate = &signals.alternate_stack;
-        let below = context[Rsp].wrapping_sub(RED_ZONE);
-        let switched = alternate.top_if_free(below).filter(|_| action.has(libc::SA_ONSTACK));
-        let mut image = FrameImage::of(&mut context.vectors);
-        let vectors = switched.unwrap_or(below).wrapping_sub(image.bytes().len() as u64) & !63;
-        let address = (vectors.wrapping_sub(size_of::<Frame>() as u64) & !15).wrapping_sub(8);
-        let overflows = (switched.is_some() || alternate.is_in_use(context[Rsp]))
-            && !alternate.contains(address);
-        if overflows || action.flags & SA_RESTORER == 0 {
+        if crate::x86::is_32_bit() {
+            return self.push_frame_32(info, action, extra_flags);
+        } else if action.flags & SA_RESTORER == 0 {
             return None;
         }
-        let saved = saved_context(context, signals, vectors, extra_flags);
+        let frame_below =
+            |vectors: u64| (vectors.wrapping_sub(size_of::<Frame>() as u64) & !15).wrapping_sub(8);
+        let (vectors, address) = self.place_frame(action, RED_ZONE, frame_below)?;
+        let mut image = FrameImage::of(&mut self.context.vectors);
+        let saved = saved_context(&self.context, &self.os.signals, vectors, extra_flags);
         memory::write_bytes(vectors, image.bytes()).ok()?;
         memory::write(
             address,
@@ -92,15 +89,38 @@ impl Thread {
         )
         .ok()?;
 
-        context.vectors = VectorState::initial();
-        context.rip = action.handler;
-        context.flags &= !(flag::DIRECTION | flag::TRAP);
-        context[Rsp] = address;
+        self.enter_handler(action, address);
+        let context = &mut self.context;
         context[Rax] = 0;
         context[Rdi] = info.signal as u64;
         context[Rsi] = address + std::mem::offset_of!(Frame, info) as u64;
         context[Rdx] = address + std::mem::offset_of!(Frame, context) as u64;
         Some(())
+    }
+
+    /// The addresses of the vector state and of the frame, unless they overflow the alternate stack.
+    pub(super) fn place_frame(
+        &self,
+        action: &Action,
+        red_zone: u64,
+        frame_below: impl Fn(u64) -> u64,
+    ) -> Option<(u64, u64)> {
+        let (pointer, alternate) = (self.context[Rsp], &self.os.signals.alternate_stack);
+        let below = pointer.wrapping_sub(red_zone);
+        let switched = alternate.top_if_free(below).filter(|_| action.has(libc::SA_ONSTACK));
+        let vectors = switched.unwrap_or(below).wrapping_sub(FrameImage::size() as u64) & !63;
+        let address = frame_below(vectors);
+        let overflows =
+            (switched.is_some() || alternate.is_in_use(pointer)) && !alternate.contains(address);
+        (!overflows).then_some((vectors, address))
+    }
+
+    pub(super) fn enter_handler(&mut self, action: &Action, frame: u64) {
+        let context = &mut self.context;
+        context.vectors = VectorState::initial();
+        context.rip = action.handler;
+        context.flags &= !(flag::DIRECTION | flag::TRAP);
+        context[Rsp] = frame;
     }
 
     /// `rt_sigreturn`. The handler's return has popped the frame's first word.
@@ -120,17 +140,30 @@ impl Thread {
         context.rip = saved.rip;
         context.set_flags(saved.flags);
         let read = |into: &mut [u8]| memory::read_bytes(saved.vectors, into).ok();
-        let is_aligned = saved.vectors.is_multiple_of(16);
-        if saved.vectors == 0 {
-            context.vectors = VectorState::initial();
-        } else if !is_aligned || FrameImage::restore(&mut context.vectors, read).is_none() {
-            context.vectors = VectorState::initial();
+        self.leave_handler(&from, (saved.vectors != 0).then_some((saved.vectors, read)))
+    }
+
+    /// Ends a return whose other registers are back. `vectors` has the address of the frame's vector
+    /// state, and a way to fill a buffer from that.
+    pub(super) fn leave_handler(
+        &mut self,
+        from: &Registers,
+        vectors: Option<(u64, impl Fn(&mut [u8]) -> Option<()>)>,
+    ) -> Outcome {
+        let state = &mut self.context.vectors;
+        let is_restored = vectors.map(|(address, read)| {
+            address.is_multiple_of(16) && FrameImage::restore(state, read).is_some()
+        });
+        if is_restored != Some(true) {
+            *state = VectorState::initial();
+        }
+        if is_restored == Some(false) {
             self.raise(Fault::bad_frame());
             return Ok(0);
         }
         self.resume_interrupted();
         self.tell_tool(|tool, thread| {
-            tool.context_changed(thread, &from, ContextChange::SignalReturn)
+            tool.context_changed(thread, from, ContextChange::SignalReturn)
         });
         Ok(self.context[Rax])
     }

@@ -2,17 +2,22 @@
 //! state, and delivery builds the frame that the kernel would have.
 
 mod abi;
+mod abi_32;
 mod actions;
 mod alternate_stack;
 mod catch;
 mod deliver;
 mod fault;
 mod frame;
+mod frame_32;
 mod intercept;
 mod mask;
 mod reminder;
 
+pub use abi::UserContext;
 pub use abi::{Action, SIGNALS, SigInfo, SignalSet, Stack};
+pub use abi_32::{Action32, OldAction, SigInfo32, Stack32};
+pub use actions::SA_RESTORER;
 pub use actions::{Actions, Disposition};
 pub use alternate_stack::AlternateStack;
 pub use catch::{Caught, KICK, catch, die_at_once, is_kick, kick};

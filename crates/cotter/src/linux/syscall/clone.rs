@@ -21,7 +21,8 @@ struct Request {
     flags: u64,
     /// Zero keeps the parent's.
     stack_pointer: u64,
-    tls: u64,
+    /// The FS base. A 32-bit call names a descriptor instead, which the kernel installs.
+    tls: Option<u64>,
 }
 
 impl Request {
@@ -39,7 +40,7 @@ impl Request {
                 (flags, stack.wrapping_add(stack_size), tls)
             }
         };
-        Ok(Self { flags, stack_pointer, tls })
+        Ok(Self { flags, stack_pointer, tls: (!call.is_32_bit()).then_some(tls) })
     }
 
     fn has(&self, flag: i32) -> bool {
@@ -51,15 +52,24 @@ impl Request {
         if self.stack_pointer != 0 {
             context[Rsp] = self.stack_pointer;
         }
-        if self.has(CLONE_SETTLS) {
-            context.fs_base = self.tls;
+        if let Some(tls) = self.tls.filter(|_| self.has(CLONE_SETTLS)) {
+            context.fs_base = tls;
         }
+    }
+
+    fn sets_descriptor(&self) -> bool {
+        self.has(CLONE_SETTLS) && self.tls.is_none() && crate::x86::is_32_bit()
     }
 }
 
 fn make(call: &Call, child: &Child) -> Result<u64, Errno> {
     // SAFETY: signals are blocked, and the child gets a stack and TLS that nothing else is using.
-    sys::decode(unsafe { kernel_call::clone(call.number as u64, &call.arguments, child) })
+    sys::decode(unsafe {
+        match call.number_32 {
+            Some(number) => kernel_call::clone_32(number.into(), &call.arguments, child),
+            None => kernel_call::clone(call.number as u64, &call.arguments, child),
+        }
+    })
 }
 
 /// What a child in the same address space reads before it has a stack.
@@ -67,18 +77,22 @@ struct Birth {
     child: Child,
     thread: &'static mut Thread,
     clears_handlers: bool,
+    has_new_descriptor: bool,
     /// It has the TLS of its parent, which waits for it.
     borrows_tls: bool,
 }
 
 extern "sysv64" fn be_born(birth: u64) -> ! {
     // SAFETY: the parent wrote it above this thread's stack, and has let go.
-    let Birth { thread, clears_handlers, borrows_tls, .. } =
+    let Birth { thread, clears_handlers, has_new_descriptor, borrows_tls, .. } =
         unsafe { (birth as *const Birth).read() };
     if let Some(tls) = thread.seat.tls().filter(|_| !borrows_tls) {
         tls.claim();
     }
     thread.attach();
+    if has_new_descriptor {
+        thread.context.reload_bases();
+    }
     if clears_handlers {
         thread.process.actions.clear_handlers();
     }
@@ -103,7 +117,7 @@ impl Thread {
     pub fn spawn_for_tool(&mut self, context: Registers) -> Result<u64, Errno> {
         let flags =
             CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD | CLONE_SYSVSEM;
-        let call = Call { number: SYS_clone, arguments: [flags as u64, 0, 0, 0, 0, 0] };
+        let call = Call::new(SYS_clone, &[flags as u64]);
         let mask = sys::block_all_signals();
         let result = Request::of(&call).and_then(|request| self.spawn(&call, &request, context));
         sys::set_signal_mask(mask);
@@ -145,6 +159,9 @@ impl Thread {
                 self.process.actions.clear_handlers();
             }
             request.start_child(&mut self.context);
+            if request.sets_descriptor() {
+                self.context.reload_bases();
+            }
         }
         sys::set_signal_mask(SignalSet::ASYNCHRONOUS);
         let stage = match result {
@@ -200,6 +217,7 @@ impl Thread {
             child: Child { host_fs_base, stack: address, start: Some(be_born), argument: address },
             thread,
             clears_handlers: request.flags & CLONE_CLEAR_SIGHAND != 0,
+            has_new_descriptor: request.sets_descriptor(),
             borrows_tls: parent_waits,
         };
         // SAFETY: the seat's stack is free, and the child's frames start below this.

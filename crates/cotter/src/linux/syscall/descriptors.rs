@@ -85,8 +85,10 @@ impl Thread {
 
     /// `getdents`, less the reserved descriptors in a listing of `/proc/self/fd` or `fdinfo`.
     pub(super) fn list_directory(&mut self, call: &Call) -> Outcome {
-        const LENGTH: usize = 16;
-        let name_offset = if call.number == SYS_getdents64 { 19 } else { 18 };
+        let (length_offset, name_offset) = match call.number == SYS_getdents64 {
+            true => (16, 19),
+            false => (2 * call.pointer_size(), 2 * call.pointer_size() + 2),
+        };
         let size = self.forward(call)? as usize;
         if size == 0 || !is_own_descriptor_folder(call.arguments[0] as i32) {
             return Ok(size as u64);
@@ -94,7 +96,7 @@ impl Thread {
         let mut listing = vec![0; size];
         memory::read_bytes(call.arguments[1], &mut listing)?;
         let (mut kept, mut rest) = (Vec::new(), &listing[..]);
-        while let Some(&[low, high]) = rest.get(LENGTH..LENGTH + 2) {
+        while let Some(&[low, high]) = rest.get(length_offset..length_offset + 2) {
             let length = usize::from(u16::from_le_bytes([low, high])).max(name_offset);
             let Some((entry, after)) = rest.split_at_checked(length) else { break };
             let name =

@@ -24,9 +24,8 @@ const AT_EXECVE_CHECK: u64 = 0x1_0000;
 fn read_strings(array: u64, pointer_size: usize, room: &mut usize) -> Result<Vec<CString>, Errno> {
     let mut strings = Vec::new();
     for index in (0..).take_while(|_| array != 0) {
-        let mut pointer = [0; 8];
-        memory::read_bytes(array + index * pointer_size as u64, &mut pointer[..pointer_size])?;
-        let pointer @ 1.. = u64::from_le_bytes(pointer) else { break };
+        let address = array + index * pointer_size as u64;
+        let pointer @ 1.. = memory::read_number(address, pointer_size)? else { break };
         let string = memory::read_string(pointer, MAX_STRING, Errno::TOOBIG)?;
         *room = room.checked_sub(string.count_bytes() + 1 + 8).ok_or(Errno::TOOBIG)?;
         strings.push(string);
@@ -66,8 +65,7 @@ fn read_command(
 }
 
 impl Thread {
-    /// The guest's arrays hold pointers of `pointer_size` bytes.
-    pub(super) fn exec(&mut self, call: &Call, pointer_size: usize) -> Outcome {
+    pub(super) fn exec(&mut self, call: &Call) -> Outcome {
         let [folder, path, arguments, environment, flags] = match call.arguments {
             [path, arguments, environment, ..] if call.number == libc::SYS_execve => {
                 [libc::AT_FDCWD as u64, path, arguments, environment, 0]
@@ -81,7 +79,8 @@ impl Thread {
         }
         let (folder, given_path) = (folder as i32, memory::read_path(path)?);
         let path = self.program_link(folder, &given_path).unwrap_or_else(|| given_path.clone());
-        let command = read_command(folder, &given_path, [arguments, environment], pointer_size);
+        let command =
+            read_command(folder, &given_path, [arguments, environment], call.pointer_size());
         // The kernel complains of the file before the arguments.
         let checked =
             command.clone().unwrap_or_else(|_| Command::new(given_path.clone(), vec![], vec![]));

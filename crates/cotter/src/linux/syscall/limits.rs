@@ -4,10 +4,25 @@ use libc::{SYS_getrlimit, SYS_setrlimit};
 
 use super::{Call, Outcome};
 use crate::engine::{Thread, lock};
-use crate::linux::limits::Kind;
+use crate::linux::limits::{Kind, Limit, UNLIMITED};
 use crate::linux::{memory, sys};
 
 impl Thread {
+    /// `highest` also stands for no limit.
+    pub(super) fn get_limit_32(&mut self, resource: u64, address: u64, highest: u32) -> Outcome {
+        let mut limit: Limit = [0; 2];
+        self.resource_limit(&Call::new(
+            SYS_getrlimit,
+            &[resource, (&raw mut limit).expose_provenance() as u64],
+        ))?;
+        Ok(memory::write(address, limit.map(|it| it.min(highest.into()) as u32)).map(|()| 0)?)
+    }
+
+    pub(super) fn set_limit_32(&mut self, resource: u64, address: u64) -> Outcome {
+        let widen = |value| if value == u32::MAX { UNLIMITED } else { u64::from(value) };
+        let limit = memory::read::<[u32; 2]>(address)?.map(widen);
+        self.resource_limit(&Call::new(SYS_setrlimit, &[resource, sys::address_of(&limit)]))
+    }
     #[allow(non_upper_case_globals)]
     pub(super) fn resource_limit(&mut self, call: &Call) -> Outcome {
         let [first, second, third, fourth, ..] = call.arguments;

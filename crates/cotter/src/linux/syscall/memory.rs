@@ -87,7 +87,7 @@ impl Thread {
             images::note_mapping(
                 descriptors::borrow(fd as i32),
                 start,
-                call.arguments[5],
+                call.arguments[5] * if call.is_32_bit() { PAGE } else { 1 },
                 crate::ImageRole::Library,
             );
         }
@@ -210,7 +210,7 @@ impl Thread {
 
     fn move_real_break(&mut self, old: u64, wanted: u64) -> u64 {
         let mut space = self.space_clear_of(&(old..wanted.max(old).min(old + (1 << 36))));
-        let call = Call { number: SYS_brk, arguments: [wanted, 0, 0, 0, 0, 0] };
+        let call = Call::new(SYS_brk, &[wanted]);
         space.heap.end = call.make_now().expect("brk has no errors");
         let [old, new] = [old, space.heap.end].map(|end| end.next_multiple_of(PAGE));
         let region = (new > old).then_some(Region { writable: true, ..Region::default() });
@@ -237,13 +237,8 @@ impl Thread {
         let protection = (PROT_READ | PROT_WRITE) as u64;
         let outcome = match new_end.abs_diff(old_end) {
             0 => Ok(0),
-            size if new_end < old_end => {
-                self.munmap(&Call { number: SYS_munmap, arguments: [new_end, size, 0, 0, 0, 0] })
-            }
-            size => self.mmap(&Call {
-                number: SYS_mmap,
-                arguments: [old_end, size, protection, flags, u64::MAX, 0],
-            }),
+            size if new_end < old_end => self.munmap(&Call::new(SYS_munmap, &[new_end, size])),
+            size => self.mmap(&Call::new(SYS_mmap, &[old_end, size, protection, flags, u64::MAX])),
         };
         if outcome.is_err() {
             return heap.end;

@@ -1,9 +1,9 @@
 //! The guest's system calls. Those that the engine need not see pass through, known or not.
 
 mod clone;
-mod compat;
 mod descriptors;
 mod exec;
+mod i386;
 mod limits;
 mod memory;
 mod paths;
@@ -11,13 +11,16 @@ mod process;
 mod protections;
 mod sandbox;
 mod signals;
+mod vsyscall;
 
 use cotter_x86::Gpr::{R11, Rax, Rcx};
 use libc::*;
 use rustix::io::Errno;
 
+pub use protections::{granted, let_reading_imply_execution};
 pub use sandbox::UserDispatch;
 
+use super::signal::{Action, SigInfo, Stack};
 use super::sys;
 use crate::SystemCall;
 use crate::engine::Thread;
@@ -46,9 +49,30 @@ pub type Outcome = Result<u64, Unfinished>;
 pub struct Call {
     pub number: i64,
     pub arguments: [u64; 6],
+    /// If it goes to the kernel's 32-bit entry, its number there. Its pointers must then be low.
+    number_32: Option<u32>,
 }
 
 impl Call {
+    fn new(number: i64, given: &[u64]) -> Self {
+        let mut arguments = [0; 6];
+        arguments[..given.len()].copy_from_slice(given);
+        Self { number, arguments, number_32: None }
+    }
+
+    fn is_32_bit(&self) -> bool {
+        self.number_32.is_some()
+    }
+
+    /// The size of the pointers in the structures that it names.
+    fn pointer_size(&self) -> usize {
+        if self.is_32_bit() { 4 } else { 8 }
+    }
+
+    /// The same for the 64-bit entry, which takes pointers to the host's memory.
+    fn widened(self) -> Self {
+        Self { number_32: None, ..self }
+    }
     fn with(mut self, index: usize, argument: u64) -> Self {
         self.arguments[index] = argument;
         self
@@ -57,7 +81,14 @@ impl Call {
     /// Makes a call that does not wait for other threads, with no regard to signals.
     fn make_now(&self) -> Result<u64, Errno> {
         // SAFETY: it is the guest's call, and the caller has protected what the host needs.
-        unsafe { sys::call(self.number, &self.arguments) }
+        unsafe {
+            match self.number_32 {
+                Some(number) => {
+                    sys::decode(kernel_call::immediate_32(number.into(), &self.arguments))
+                }
+                None => sys::call(self.number, &self.arguments),
+            }
+        }
     }
 }
 
@@ -80,6 +111,11 @@ impl Thread {
         let address = self.context.rip;
         self.os.interrupted = None;
         let original = SystemCall::from_registers(&self.context, is_32_bit);
+        if is_32_bit
+            && self.answer_for_vdso(&Call::new(original.number, &original.arguments), length)
+        {
+            return true;
+        }
         let mut edited = original;
         self.is_diverted = false;
         self.tell_tool(|tool, thread| tool.system_call_entry(thread, &mut edited));
@@ -88,7 +124,7 @@ impl Thread {
         }
         let seen =
             SystemCall::from_registers(&self.context, is_32_bit).with_edits(&original, &edited);
-        let call = Call { number: seen.number, arguments: seen.arguments };
+        let call = Call::new(seen.number, &seen.arguments);
 
         let context = &mut self.context;
         let before = (context[Rcx], context[R11]);
@@ -113,11 +149,14 @@ impl Thread {
         }
         let given = if is_interrupted { SystemCall::RESTARTING } else { self.context[Rax] as i64 };
         let mut result = given;
+        self.context.fit_architecture();
         self.tell_tool(|tool, thread| tool.system_call_exit(thread, &seen, &mut result));
         if result != given && !is_interrupted {
             self.context[Rax] = result as u64;
         }
-        super::direct_calls::consider(call.number);
+        if !is_32_bit {
+            super::direct_calls::consider(call.number);
+        }
         started
     }
 
@@ -138,7 +177,10 @@ impl Thread {
     fn forward(&mut self, call: &Call) -> Outcome {
         // SAFETY: it is the guest's call, and the caller has protected what the host needs.
         let returned = self.outside_host(|| unsafe {
-            kernel_call::interruptible(call.number as u64, &call.arguments)
+            match call.number_32 {
+                Some(number) => kernel_call::interruptible_32(number.into(), &call.arguments),
+                None => kernel_call::interruptible(call.number as u64, &call.arguments),
+            }
         });
         match self.process.departure.is_requested() || crate::debugger::is_active() {
             true => self.excuse_interruption(call.number, returned.into()),
@@ -161,16 +203,16 @@ impl Thread {
             SYS_personality => self.personality(call),
             SYS_brk => Ok(self.brk(first)),
 
-            SYS_rt_sigaction => self.sigaction(first as i32, second, third, fourth),
+            SYS_rt_sigaction => self.sigaction::<Action>(first as i32, second, third, fourth),
             SYS_rt_sigprocmask => self.sigprocmask(first as i32, second, third, fourth),
             SYS_rt_sigreturn => self.pop_frame(),
-            SYS_rt_sigtimedwait => self.wait_for_signal(call),
-            SYS_sigaltstack => self.sigaltstack(first, second),
+            SYS_rt_sigtimedwait => self.wait_for_signal::<SigInfo>(call),
+            SYS_sigaltstack => self.sigaltstack::<Stack>(first, second),
             SYS_rt_sigsuspend | SYS_ppoll | SYS_pselect6 | SYS_epoll_pwait | SYS_epoll_pwait2
             | SYS_IO_PGETEVENTS | SYS_io_uring_enter => self.wait_with_mask(call),
 
             SYS_clone | SYS_clone3 | SYS_fork | SYS_vfork => self.clone_task(call),
-            SYS_execve | SYS_execveat => self.exec(call, 8),
+            SYS_execve | SYS_execveat => self.exec(call),
             SYS_exit => self.exit_thread(first),
             SYS_exit_group => self.exit_process(first),
             SYS_arch_prctl => self.arch_prctl(call),

@@ -11,6 +11,7 @@ use super::{Call, Outcome};
 use crate::engine::regions::Region;
 use crate::engine::{Thread, engine};
 use crate::linux::descriptors::{self, Role};
+use crate::linux::mapping::Mapping;
 use crate::linux::memory;
 
 /// Which argument is the path, for the calls that read a link or go through it. A folder's
@@ -84,6 +85,10 @@ impl Thread {
         let folder = if index == 0 { AT_FDCWD } else { call.arguments[0] as i32 };
         let path = memory::read_path(call.arguments[index]).ok();
         let result = match path.and_then(|path| self.program_link(folder, &path)) {
+            Some(link) if call.is_32_bit() => {
+                let copy = Mapping::low_copy(link.as_bytes_with_nul())?;
+                self.forward(&call.with(index, copy.start()))?
+            }
             Some(link) => self.forward(&call.with(index, link.as_ptr() as u64))?,
             None => self.forward(call)?,
         };

@@ -56,6 +56,7 @@ impl Thread {
     pub(super) fn arch_prctl(&mut self, call: &Call) -> Outcome {
         let [request, value, ..] = call.arguments;
         match request as u32 {
+            ARCH_SET_GS..=ARCH_GET_GS if call.is_32_bit() => return Err(Errno::INVAL.into()),
             ARCH_SET_FS | ARCH_SET_GS if (value as i64) < 0 || !features::is_canonical(value) => {
                 return Err(Errno::PERM.into());
             }

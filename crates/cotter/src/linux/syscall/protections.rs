@@ -14,12 +14,21 @@ use crate::engine::{Thread, lock};
 static HAS_CHANGED_PERSONALITY: AtomicBool = AtomicBool::new(false);
 
 /// The protection that the kernel gives when the current thread asks for `wanted`.
-pub(super) fn granted(wanted: u64) -> u64 {
-    let query = Call { number: SYS_personality, arguments: [u32::MAX.into(), 0, 0, 0, 0, 0] };
+pub fn granted(wanted: u64) -> u64 {
     let implies = wanted & PROT_READ as u64 != 0
         && HAS_CHANGED_PERSONALITY.load(Relaxed)
-        && query.make_now().is_ok_and(|flags| flags & READ_IMPLIES_EXEC as u64 != 0);
+        && personality().is_ok_and(|flags| flags & READ_IMPLIES_EXEC as u64 != 0);
     if implies { wanted | PROT_EXEC as u64 } else { wanted }
+}
+
+fn personality() -> Result<u64, Errno> {
+    Call::new(SYS_personality, &[u32::MAX.into()]).make_now()
+}
+
+/// What the kernel does for a 32-bit program that says nothing of its stack's protection.
+pub fn let_reading_imply_execution() -> Result<(), Errno> {
+    HAS_CHANGED_PERSONALITY.store(true, Relaxed);
+    Call::new(SYS_personality, &[personality()? | READ_IMPLIES_EXEC as u64]).make_now().map(drop)
 }
 
 impl Thread {
@@ -31,7 +40,7 @@ impl Thread {
     /// The kernel would deny the code cache too, so the engine keeps this switch.
     pub(super) fn deny_write_execute(&mut self, call: &Call) -> Outcome {
         let [option, bits, rest @ .., _] = call.arguments;
-        Call { number: SYS_prctl, arguments: [PR_GET_MDWE as u64, 0, 0, 0, 0, 0] }.make_now()?;
+        Call::new(SYS_prctl, &[PR_GET_MDWE as u64]).make_now()?;
         let current = &mut lock(&self.process.limits).write_execute_denial;
         match (option as i32, bits) {
             _ if rest != [0; 3] => Err(Errno::INVAL.into()),

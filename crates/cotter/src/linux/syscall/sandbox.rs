@@ -116,14 +116,15 @@ impl Thread {
             }
             (PR_SET_MDWE | PR_GET_MDWE, _) => self.deny_write_execute(call),
             (PR_SET_SECCOMP, 1) => self.enter_strict_mode(),
-            (PR_SET_SECCOMP, 2) => self.add_filter(third, 0),
+            (PR_SET_SECCOMP, 2) => self.add_filter(call, third, 0),
             (PR_SET_SYSCALL_USER_DISPATCH, mode) => {
                 crate::linux::direct_calls::close();
                 // The kernel checks the arguments, and drops them before they can apply to the engine.
                 let harmless = 0u8;
-                call.with(4, if fifth == 0 && mode == 0 { 0 } else { sys::address_of(&harmless) })
+                call.widened()
+                    .with(4, if fifth == 0 && mode == 0 { 0 } else { sys::address_of(&harmless) })
                     .make_now()?;
-                Call { number: SYS_prctl, arguments: [option, 0, 0, 0, 0, 0] }.make_now()?;
+                Call::new(SYS_prctl, &[option]).make_now()?;
                 let dispatch = UserDispatch {
                     start: third,
                     length: fourth,
@@ -147,7 +148,7 @@ impl Thread {
             SECCOMP_SET_MODE_FILTER if flags & SECCOMP_FILTER_FLAG_NEW_LISTENER == 0 => {
                 // With no program, the kernel gets as far as to check the flags.
                 match call.with(2, 0).make_now() {
-                    Err(Errno::FAULT) => self.add_filter(program, flags),
+                    Err(Errno::FAULT) => self.add_filter(call, program, flags),
                     result => Ok(result?),
                 }
             }
@@ -163,8 +164,8 @@ impl Thread {
         Ok(0)
     }
 
-    fn add_filter(&mut self, address: u64, flags: u64) -> Outcome {
-        let filter = Filter::read(address)?;
+    fn add_filter(&mut self, call: &Call, address: u64, flags: u64) -> Outcome {
+        let filter = Filter::read(address, call.pointer_size())?;
         if sys::prctl_value(PR_GET_NO_NEW_PRIVS) != Ok(1)
             && !sys::has_capability(CapabilitySet::SYS_ADMIN)
         {
