@@ -89,7 +89,7 @@ fn benchmark(options: &Options) -> io::Result<bool> {
         }
         if !rows.is_empty() {
             let means = table::geometric_means(&rows);
-            if !group[0].measures_memory() {
+            if !group[0].measures_memory() && !group[0].is_attached_to() {
                 println!("{}\n", table::row(&format!("GEOMEAN {}", group[0].group), None, &means));
             }
             any_ran = true;
@@ -115,12 +115,16 @@ fn time_workload(
     };
     let costs = measure::best_of(options.runs, engines.len(), |engine| {
         let prefix = engine.map_or(&[][..], |index| &engines[index].prefix);
-        let words = [prefix, &words].concat();
+        let words =
+            if workload.is_attached_to() { [&words, prefix] } else { [prefix, &words] }.concat();
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).current_dir(folder.path());
         let done = run_within(&mut command, Stdio::null(), Duration::from_secs(options.limit))?;
         let cost = match workload.measures_memory() {
             true => done.peak_memory as f64,
+            false if workload.is_attached_to() => {
+                done.stderr.lines().last().unwrap_or_default().parse().map_err(io::Error::other)?
+            }
             false => done.elapsed.as_secs_f64(),
         };
         done.succeeded().map(|done| (cost, done.stdout))
@@ -130,6 +134,9 @@ fn time_workload(
     let slowdowns = costs.slowdowns();
     let row = match workload.measures_memory() {
         true => table::memory_row(&workload.name, costs.native, &costs.excesses()),
+        false if workload.is_attached_to() => {
+            table::excess_row(&workload.name, costs.native, &costs.excesses())
+        }
         false => table::row(&workload.name, Some(costs.native), &slowdowns),
     };
     println!("{row}");

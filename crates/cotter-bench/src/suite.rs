@@ -18,6 +18,11 @@ impl Workload {
     pub fn measures_memory(&self) -> bool {
         self.group == "memory"
     }
+
+    /// It takes the engine's command as arguments, and prints its cost as the last line of stderr.
+    pub fn is_attached_to(&self) -> bool {
+        self.group == "attach"
+    }
 }
 
 #[derive(Default)]

@@ -17,6 +17,12 @@ pub fn memory_row(label: &str, native: f64, excesses: &[Option<f64>]) -> String 
     line(label, [format!("{:.1} MiB", native / MIB)].into_iter().chain(excesses.iter().map(cell)))
 }
 
+/// The figures are in seconds.
+pub fn excess_row(label: &str, native: f64, excesses: &[Option<f64>]) -> String {
+    let cell = |it: &Option<f64>| it.map_or("FAIL".into(), |it| format!("{:+.1} ms", it * 1000.0));
+    line(label, [format!("{:.1} ms", native * 1000.0)].into_iter().chain(excesses.iter().map(cell)))
+}
+
 pub fn skipped(label: &str, reason: &str) -> String {
     line(label, [format!("  skipped: {}", reason.lines().next().unwrap_or_default())].into_iter())
 }
