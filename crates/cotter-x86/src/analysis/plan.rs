@@ -37,15 +37,17 @@ pub(crate) enum Step {
 }
 
 impl Step {
-    /// Adds it to `steps`, as updates if that is all that it does.
-    fn add_to(self, steps: &mut Vec<Step>) {
-        match &self {
-            Self::Call { condition: None, is_predicated: false, call, .. }
-                if let Some(updates) = &call.snippet.updates =>
-            {
-                steps.extend(updates.iter().copied().map(Self::Update))
-            }
-            _ => steps.push(self),
+    /// Adds a call to `steps`, as updates if that is all that it does.
+    fn add_call(
+        condition: Option<Box<Invocation>>,
+        is_predicated: bool,
+        call: Invocation,
+        result: Option<Destination>,
+        steps: &mut Vec<Step>,
+    ) {
+        match call.snippet.updates.as_ref().filter(|_| condition.is_none() && !is_predicated) {
+            Some(updates) => steps.extend(updates.iter().copied().map(Self::Update)),
+            None => steps.push(Self::Call { condition, is_predicated, call: call.into(), result }),
         }
     }
 
@@ -81,10 +83,14 @@ impl Step {
             || self.invocations().any(|it| it.snippet.changes_flags)
     }
 
+    #[inline]
     pub fn uses(&self, input: Input) -> bool {
-        matches!(self, Self::Call { is_predicated: true, .. } if input == Input::Executing)
-            || matches!(self, Self::Jump(target) if *target == input)
-            || self.invocations().any(|it| it.inputs.contains(&input))
+        match self {
+            Self::Call { is_predicated: true, .. } if input == Input::Executing => true,
+            Self::Call { .. } => self.invocations().any(|it| it.inputs.contains(&input)),
+            Self::Jump(target) => *target == input,
+            Self::Update(_) | Self::SwitchVersion(..) => false,
+        }
     }
 }
 
@@ -106,6 +112,10 @@ pub(crate) struct Steps {
 impl Steps {
     pub fn has_edge_steps(&self) -> bool {
         !self.after.is_empty() || !self.taken.is_empty()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.before.is_empty() && !self.has_edge_steps()
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Step> {
@@ -153,6 +163,15 @@ impl Plan {
         self.steps.as_deref().and_then(|all| all.get(index)?.as_deref()).unwrap_or(&NOTHING)
     }
 
+    /// How many of the `most` instructions after this one come with nothing added before or among them.
+    #[inline]
+    pub(crate) fn untouched_after(&self, index: usize, most: usize) -> usize {
+        let Some(table) = &self.steps else { return most };
+        let own = self.at(index);
+        let rest = table[index + 1..].iter().take(most).take_while(|it| it.is_none());
+        if own.has_edge_steps() || own.is_deleted { 0 } else { rest.count() }
+    }
+
     /// This plan for hot code, with each routine compiled for its own constants.
     pub fn specialised(&self, compiler: &mut Compiler, host: &dyn Host) -> Self {
         let mut plan = self.clone();
@@ -160,17 +179,17 @@ impl Plan {
             plan.steps.iter_mut().flat_map(Arc::make_mut).flatten().map(|it| &mut **it)
         {
             for steps in [before, after, taken] {
-                for mut step in std::mem::take(steps) {
-                    if let Step::Call { condition, call, result, .. } = &mut step {
-                        match condition {
-                            // The call is rare, and need not be fast.
-                            Some(condition) => {
-                                compiler.specialise(condition, Wanted::Verdict, host)
-                            }
-                            None => compiler.specialise(call, wanted_for(*result), host),
-                        }
+                for step in std::mem::take(steps) {
+                    let Step::Call { mut condition, is_predicated, mut call, result } = step else {
+                        steps.push(step);
+                        continue;
+                    };
+                    match &mut condition {
+                        // The call is rare, and need not be fast.
+                        Some(condition) => compiler.specialise(condition, Wanted::Verdict, host),
+                        None => compiler.specialise(&mut call, wanted_for(result), host),
                     }
-                    step.add_to(steps);
+                    Step::add_call(condition, is_predicated, *call, result, steps);
                 }
             }
         }
@@ -285,8 +304,10 @@ impl Site<'_> {
             Point::Before | Point::Anywhere => {
                 let (stay, moved) = actions.split_at(self.first_for_edges(actions, steps));
                 on_edge(None, stay, &mut steps.before);
-                on_edge(Some(false), moved, &mut steps.after);
-                on_edge(Some(true), moved, &mut steps.taken);
+                if !moved.is_empty() {
+                    on_edge(Some(false), moved, &mut steps.after);
+                    on_edge(Some(true), moved, &mut steps.taken);
+                }
             }
         }
     }
@@ -340,8 +361,8 @@ impl Site<'_> {
                     .as_ref()
                     .map(|condition| compile(condition, &resolve, Wanted::Verdict).into());
                 let is_predicated = is_predicated && resolve(Input::Executing) == Input::Executing;
-                let call = compile(call, &resolve, wanted_for(result)).into();
-                Step::Call { condition, is_predicated, call, result }.add_to(steps);
+                let call = compile(call, &resolve, wanted_for(result));
+                Step::add_call(condition, is_predicated, call, result, steps);
             }
         }
     }

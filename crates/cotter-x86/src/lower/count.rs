@@ -60,7 +60,10 @@ impl<'a> Lowering<'a> {
     /// The updates after the current instruction that may be made before it.
     fn upcoming_updates(&self) -> impl Iterator<Item = Update> {
         let after = |node: &'a Node| node.steps.after.iter().map(|step| Some((step, true)));
-        let later = self.nodes[self.index + 1..].iter().flat_map(move |node| {
+        let pairs = self.nodes[self.index..].array_windows();
+        let adjacent =
+            pairs.take_while(|[node, _]| node.followers().is_empty()).map(|[_, next]| next);
+        let later = adjacent.flat_map(move |node| {
             let barrier = (node.is_barrier() || node.is_passed).then_some(None);
             let before = node.steps.before.iter().map(|step| Some((step, false)));
             before.chain(barrier).chain(after(node))

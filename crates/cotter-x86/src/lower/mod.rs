@@ -107,7 +107,9 @@ impl<'a> Lowering<'a> {
             if node.leg.is_volatile && index >= checked {
                 checked = self.check_unchanged();
             }
-            if self.has_steps || self.is_uncounted() {
+            // Cold code does not look for early places to make the updates that are to come.
+            let is_idle = self.body.is_profiled && node.steps.is_empty() && self.owed.is_empty();
+            if (self.has_steps && !is_idle) || self.is_uncounted() {
                 self.steps_before();
                 self.count();
             }
@@ -133,6 +135,11 @@ impl<'a> Lowering<'a> {
     }
 
     fn copy_followers(&mut self) {
+        if self.has_steps {
+            self.is_quiet = true;
+            self.pay_owed();
+            self.forget_comparison();
+        }
         self.return_all_but(GprSet::EMPTY);
         self.loans.keep_only_scratch();
         let (leg, borrowed) = (self.node.leg, self.loans.borrowed());

@@ -74,8 +74,12 @@ impl<'a> Leg<'a> {
         let mut index = block.start;
         while index < block.end {
             let inner = self.trace.instructions().get(index + 1..block.end - 1).unwrap_or_default();
-            let followers = inner.iter().take_while(|it| it.is_plain).count();
-            nodes.push(Node { followers: followers as u8, ..self.node(index, true) });
+            let plain = inner.iter().take_while(|it| it.is_plain).count();
+            let followers = self.plan.untouched_after(index, plain);
+            nodes.push(Node {
+                followers: followers as u8,
+                ..self.node(index, self.plan.is_empty())
+            });
             index += 1 + followers;
         }
     }
@@ -230,9 +234,10 @@ impl<'a> Body<'a> {
         let mut leg_ends = Vec::new();
         let has_steps = self.has_steps();
         for (position, leg) in self.legs.iter().enumerate() {
-            let may_copy = !has_steps && !leg.is_volatile && leg.sections.is_empty();
+            let is_simple = !leg.is_volatile && leg.sections.is_empty();
+            let may_copy = is_simple && !has_steps;
             for (number, block) in leg.trace.blocks()[..leg.blocks].iter().enumerate() {
-                if self.is_profiled && may_copy {
+                if self.is_profiled && is_simple {
                     leg.add_few_nodes(block.clone(), &mut nodes);
                     continue;
                 }
