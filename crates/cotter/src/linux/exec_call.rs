@@ -32,11 +32,15 @@ impl ExecCall {
     /// The call, to be made while this is alive. It allocates nothing.
     pub fn prepared(&self) -> impl FnOnce() -> Errno + use<> {
         let [arguments, environment] = self.arrays.each_ref().map(|array| array.0.as_ptr() as u64);
-        let call =
-            [self.folder as u64, self.path.as_ptr() as u64, arguments, environment, self.flags];
-        move || {
-            // SAFETY: the kernel checks the pointers, and returns only if nothing has changed.
-            unsafe { sys::call(libc::SYS_execveat, &call) }.expect_err("a successful exec is gone")
-        }
+        let path = self.path.as_ptr() as u64;
+        // A tracer, or a filter of the program's, expects the usual call.
+        let (number, call) = match (self.folder, self.flags) {
+            (libc::AT_FDCWD, 0) => (libc::SYS_execve, [path, arguments, environment, 0, 0]),
+            (folder, flags) => {
+                (libc::SYS_execveat, [folder as u64, path, arguments, environment, flags])
+            }
+        };
+        // SAFETY: the kernel checks the pointers, and returns only if nothing has changed.
+        move || unsafe { sys::call(number, &call) }.expect_err("a successful exec is gone")
     }
 }

@@ -23,6 +23,7 @@ pub mod restartable;
 pub mod seccomp;
 pub mod signal;
 mod start;
+mod status;
 pub mod sys;
 mod syscall;
 mod tool_descriptors;

@@ -148,3 +148,17 @@ pub unsafe fn copy_small(to: *mut u8, from: *const u8, length: usize) -> bool {
         }
     }
 }
+
+/// Makes the processor raise `signal`, if one instruction can.
+pub fn provoke(signal: i32) {
+    // SAFETY: each only faults.
+    unsafe {
+        match signal {
+            libc::SIGSEGV => asm!("hlt"),
+            libc::SIGILL => asm!("ud2"),
+            libc::SIGTRAP => asm!("int3"),
+            libc::SIGFPE => asm!("div {0:e}", in(reg) 0, out("eax") _, out("edx") _),
+            _ => {}
+        }
+    }
+}

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::io::Errno;
 
+use crate::linux::status::Status;
 use crate::linux::{host_memory, sys};
 
 #[derive(Debug, thiserror::Error)]
@@ -54,33 +55,6 @@ impl From<Errno> for Obstacle {
 impl From<std::io::Error> for Obstacle {
     fn from(error: std::io::Error) -> Self {
         Errno::from_io_error(&error).map_or_else(|| Self::Failed(error.to_string()), Self::from)
-    }
-}
-
-/// The lines of `/proc/PID/status`.
-struct Status(String);
-
-impl Status {
-    fn of(task: impl std::fmt::Display) -> Option<Self> {
-        let bytes = std::fs::read(format!("/proc/{task}/status")).ok()?;
-        Some(Self(String::from_utf8_lossy(&bytes).into()))
-    }
-
-    fn word(&self, name: &str) -> &str {
-        let value = self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
-        value.and_then(|it| it.split_whitespace().next()).unwrap_or_default()
-    }
-
-    fn number(&self, name: &str) -> u32 {
-        self.word(name).parse().unwrap_or(0)
-    }
-
-    fn has_ended(&self) -> bool {
-        ["Z", "X"].contains(&self.word("State"))
-    }
-
-    fn filters(&self) -> u32 {
-        self.number("Seccomp_filters").max(self.number("Seccomp").min(1))
     }
 }
 

@@ -36,6 +36,8 @@ pub enum Refusal {
     Registered,
     #[error("it gains privileges (setuid, setgid or file capabilities)")]
     Privileged,
+    #[error("the program traces it")]
+    Traced,
     #[error("it can be executed but not read")]
     Unreadable,
 }
@@ -58,7 +60,7 @@ impl Refusal {
                 Some(Errno::NOEXEC)
             }
             Interpreter { cause, .. } => cause.errno(),
-            BadSegments | X32 | Registered | Privileged | Unreadable => None,
+            BadSegments | X32 | Registered | Privileged | Traced | Unreadable => None,
         }
     }
 

@@ -120,6 +120,7 @@ pub fn die_at_once(signal: i32) -> ! {
     }
     sys::queue_for_self(&SigInfo::new(signal, libc::SI_TKILL, 0));
     sys::set_signal_mask(!SignalSet::of(&[signal]));
-    // Only the first process of a namespace survives that.
+    // Only the first process of a namespace survives that, unless the processor raises the signal.
+    guarded::provoke(signal);
     sys::exit_process(128 + signal as u64)
 }

@@ -3,6 +3,7 @@
 use std::ffi::{CStr, CString};
 use std::os::fd::{AsRawFd, OwnedFd};
 
+use rustix::fs::{Access, AtFlags, accessat};
 use rustix::io::{Errno, FdFlags, fcntl_getfd};
 use rustix::process::{Resource, getrlimit};
 
@@ -10,7 +11,7 @@ use super::{Call, Outcome};
 use crate::engine::{Thread, engine, flush_tool_output, lock};
 use crate::linux::exec_call::ExecCall;
 use crate::linux::handoff::{self, Handoff};
-use crate::linux::loader::{Command, Program};
+use crate::linux::loader::{Command, Program, Refusal};
 use crate::linux::signal::SignalSet;
 use crate::linux::{descriptors, memory, sys};
 use crate::message::notice;
@@ -86,7 +87,15 @@ impl Thread {
             command.clone().unwrap_or_else(|_| Command::new(given_path.clone(), vec![], vec![]));
         drop(given_path);
         let room = lock(&self.process.limits).lift();
-        let program = Program::open(folder, &path, flags, checked);
+        let program = if engine().settings.follow && super::tracing::is_traced_by_program() {
+            // The usual checks would show as attempts of the program's.
+            if !path.is_empty() {
+                accessat(descriptors::borrow(folder), &path, Access::EXEC_OK, AtFlags::EACCESS)?;
+            }
+            Err(Refusal::Traced)
+        } else {
+            Program::open(folder, &path, flags, checked)
+        };
         drop(room);
         if let Some(error) = program.as_ref().err().and_then(|refusal| refusal.errno()) {
             return Err(error.into());

@@ -11,6 +11,7 @@ mod process;
 mod protections;
 mod sandbox;
 mod signals;
+mod tracing;
 mod vsyscall;
 
 use cotter_x86::Gpr::{R11, Rax, Rcx};
@@ -219,6 +220,7 @@ impl Thread {
             SYS_rseq => self.rseq(call),
 
             SYS_prctl => self.prctl(call),
+            SYS_ptrace => self.ptrace(call),
             SYS_seccomp => self.seccomp(call),
             SYS_getrlimit | SYS_setrlimit | SYS_prlimit64 => self.resource_limit(call),
 
