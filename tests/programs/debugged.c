@@ -23,15 +23,25 @@ static void *work(void *number) {
 }
 
 void *leave_bare(void *unused);
+#ifdef __x86_64__
 __asm__(".globl leave_bare; .type leave_bare, @function; leave_bare: mov $60, %eax; xor %edi, %edi; syscall");
+#else
+__asm__(".globl leave_bare; .type leave_bare, @function; leave_bare: mov $1, %eax; xor %ebx, %ebx; int $0x80");
+#endif
 
 void handle(int sig, siginfo_t *info, void *context) { total += sig; }
 
 __attribute__((target("avx512f"))) static void hold_vectors(void) {
-    long seen[8];
+    long long seen[8];
+#ifdef __x86_64__
     __asm__ volatile("mov $7, %%eax; vpbroadcastq %%rax, %%zmm20; kmovw %%eax, %%k3; fld1\n"
                      "vmovdqu64 %%zmm20, %0; fstp %%st(0)"
                      : "=m"(seen) : : "rax", "xmm20", "k3");
+#else
+    __asm__ volatile("mov $7, %%eax; vmovd %%eax, %%xmm5; vpbroadcastq %%xmm5, %%zmm5; kmovw %%eax, %%k3; fld1\n"
+                     "vmovdqu64 %%zmm5, %0; fstp %%st(0)"
+                     : "=m"(seen) : : "eax", "xmm5", "k3");
+#endif
     total = seen[6] + seen[7];
 }
 

@@ -1,6 +1,6 @@
 //! `--gdb`, with a real GDB.
 
-use crate::scratch::{Scratch, count, program};
+use crate::scratch::{Scratch, count, program, program_with};
 use cotter_testkit::{Background, Finished, assert_in_order, gdb};
 use rustix::process::Signal;
 
@@ -13,8 +13,14 @@ fn serve(scratch: &Scratch, words: &str) -> Background {
 #[track_caller]
 fn debug(argument: &str, commands: &str, expected: &[&str]) -> Finished {
     let scratch = Scratch::new();
-    let server =
-        serve(&scratch, &format!("icount --hot-threshold 2 --gdb 0 -- ./debugged {argument}"));
+    scratch.install("debugged", program("programs/debugged.c"));
+    converse(&scratch, argument, commands, expected)
+}
+
+#[track_caller]
+fn converse(scratch: &Scratch, argument: &str, commands: &str, expected: &[&str]) -> Finished {
+    let words = format!("icount --hot-threshold 2 --gdb 0 -- ./debugged {argument}");
+    let server = Background::start(&mut scratch.command(&words)).unwrap();
     assert_in_order(
         &gdb(&server, commands).and_then(Background::finish).unwrap().all_output(),
         expected,
@@ -160,4 +166,31 @@ fn gdb_can_kill_the_program_and_a_busy_port_is_refused() {
         done.status.code() == Some(125) && done.stderr.contains("cannot listen for GDB"),
         "{done:?}"
     );
+}
+
+#[test]
+fn a_32_bit_program_is_debugged_alike() {
+    let debug = |argument, commands, expected: &[&str]| {
+        let scratch = Scratch::new();
+        scratch.install("debugged", program_with("programs/debugged.c", "-m32"));
+        converse(&scratch, argument, commands, expected)
+    };
+    let commands = "break square; continue; continue; backtrace; next; set var result = 100; finish;\
+        delete; print square(9); print sizeof $eip; print/x $cs; print/x $gs; continue";
+    let expected =
+        ["square (number=2)", "in main", "$1 = 100", "$2 = 81", "$3 = 4", "$4 = 0x23", "$5 = 0x63"];
+    assert_total(&debug("calls", commands, &expected), 110);
+    let commands = "break main; continue; watch watched; continue; delete; continue";
+    assert_total(&debug("watch", commands, &["New value = 39999", "exited"]), 79999);
+    let commands = "break arrive; continue; ignore 1 100; continue; info breakpoints";
+    assert_total(&debug("threads", commands, &["already hit 15 times"]), 30);
+    let commands = "set breakpoint pending on; break cbrt; continue; info sharedlibrary; continue";
+    assert_total(&debug("library", commands, &["cbrt", "libm.so.6"]), 5);
+    let commands = "break handle; continue; continue; backtrace; continue; signal 0";
+    let expected = ["handle (sig=10", "<signal handler called>", "in main", "signal SIGUSR2"];
+    assert_total(&debug("signals", commands, &expected), 10);
+    if is_x86_feature_detected!("avx512f") {
+        let commands = "break hold_vectors; continue; stepi 5; print $k3; print $st0; set $zmm5.v8_int64[7] = 50; continue";
+        assert_total(&debug("vectors", commands, &["$1 = 7", "$2 = 1"]), 57);
+    }
 }

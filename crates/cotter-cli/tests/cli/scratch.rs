@@ -69,8 +69,12 @@ impl Scratch {
 
 /// The bytes of a program, built from a source file under `tests/`.
 pub fn program(source: &str) -> Vec<u8> {
+    program_with(source, "-DROUNDS=1")
+}
+
+pub fn program_with(source: &str, flag: &str) -> Vec<u8> {
     let source = Source::read(&format!("tests/{source}")).unwrap();
-    fs::read(source.build(env!("CARGO_TARGET_TMPDIR"), &["-DROUNDS=1"]).unwrap()).unwrap()
+    fs::read(source.build(env!("CARGO_TARGET_TMPDIR"), &[flag]).unwrap()).unwrap()
 }
 
 /// Runs a command that must succeed.

@@ -4,12 +4,14 @@ use std::fmt::Write;
 use std::sync::LazyLock;
 
 use cotter_x86::Gpr::{self, *};
+use cotter_x86::SegmentRegister::{self, *};
 
 use crate::Registers;
-use crate::x86::{features, vector};
+use crate::x86::{features, is_32_bit, vector};
 
 const IN_GDB_ORDER: [Gpr; 16] =
     [Rax, Rbx, Rcx, Rdx, Rsi, Rdi, Rbp, Rsp, R8, R9, R10, R11, R12, R13, R14, R15];
+const IN_GDB_ORDER_32: [Gpr; 8] = [Rax, Rcx, Rdx, Rbx, Rsp, Rbp, Rsi, Rdi];
 const FLAGS: [(&str, u8); 11] = [
     ("CF", 0),
     ("PF", 2),
@@ -39,6 +41,7 @@ enum Place {
     Rip,
     Flags,
     Constant(u64),
+    Selector(SegmentRegister),
     /// An offset in the FXSAVE image, and how many bytes the value has there.
     X87(usize, usize),
     Tags,
@@ -63,14 +66,21 @@ static ALL: LazyLock<Vec<Register>> = LazyLock::new(|| {
     let mut add = |feature, name: &str, size, kind, place| {
         all.push(Register { feature, name: name.to_lowercase(), size, kind, place })
     };
-    for gpr in IN_GDB_ORDER {
-        let kind = if matches!(gpr, Rbp | Rsp) { "data_ptr" } else { "int64" };
-        add("core", &format!("{gpr:?}"), 8, kind, Place::Gpr(gpr));
+    let (gprs, letter, word, integer): (&[Gpr], _, _, _) = match is_32_bit() {
+        true => (&IN_GDB_ORDER_32, 'e', 4, "int32"),
+        false => (&IN_GDB_ORDER, 'r', 8, "int64"),
+    };
+    // As many vector registers as these need no AVX-512.
+    let count = gprs.len();
+    for &gpr in gprs {
+        let kind = if matches!(gpr, Rbp | Rsp) { "data_ptr" } else { integer };
+        add("core", &format!("{letter}{}", &format!("{gpr:?}")[1..]), word, kind, Place::Gpr(gpr));
     }
-    add("core", "rip", 8, "code_ptr", Place::Rip);
+    add("core", &format!("{letter}ip"), word, "code_ptr", Place::Rip);
     add("core", "eflags", 4, "flags", Place::Flags);
-    for (name, value) in [("cs", 0x33), ("ss", 0x2b), ("ds", 0), ("es", 0), ("fs", 0), ("gs", 0)] {
-        add("core", name, 4, "int32", Place::Constant(value));
+    for (segment, value) in [(Cs, 0x33), (Ss, 0x2b), (Ds, 0), (Es, 0), (Fs, 0), (Gs, 0)] {
+        let place = if is_32_bit() { Place::Selector(segment) } else { Place::Constant(value) };
+        add("core", &format!("{segment:?}"), 4, "int32", place);
     }
     (0..8)
         .for_each(|n| add("core", &format!("st{n}"), 10, "i387_ext", Place::X87(32 + 16 * n, 10)));
@@ -86,20 +96,26 @@ static ALL: LazyLock<Vec<Register>> = LazyLock::new(|| {
     ] {
         add("core", name, 4, "int32", place);
     }
-    (0..16).for_each(|n| add("sse", &format!("xmm{n}"), 16, "vec128", Place::Vector(n, 0)));
+    (0..count).for_each(|n| add("sse", &format!("xmm{n}"), 16, "vec128", Place::Vector(n, 0)));
     add("sse", "mxcsr", 4, "int32", Place::Mxcsr);
-    add("linux", "orig_rax", 8, "int64", Place::Constant(u64::MAX));
-    add("segments", "fs_base", 8, "int64", Place::FsBase);
-    add("segments", "gs_base", 8, "int64", Place::GsBase);
+    add("linux", &format!("orig_{letter}ax"), word, integer, Place::Constant(u64::MAX));
+    // GDB has no room for these on i386 Linux.
+    if !is_32_bit() {
+        add("segments", "fs_base", 8, "int64", Place::FsBase);
+        add("segments", "gs_base", 8, "int64", Place::GsBase);
+    }
     if vector::enabled_components() & vector::YMM_UPPERS != 0 {
-        (0..16).for_each(|n| add("avx", &format!("ymm{n}h"), 16, "uint128", Place::Vector(n, 16)));
+        (0..count)
+            .for_each(|n| add("avx", &format!("ymm{n}h"), 16, "uint128", Place::Vector(n, 16)));
     }
     if vector::enabled_components() & vector::ZMM_UPPERS != 0 {
-        (16..32).for_each(|n| add("avx512", &format!("xmm{n}"), 16, "vec128", Place::Vector(n, 0)));
-        (16..32)
+        let total = if is_32_bit() { count } else { 32 };
+        (count..total)
+            .for_each(|n| add("avx512", &format!("xmm{n}"), 16, "vec128", Place::Vector(n, 0)));
+        (count..total)
             .for_each(|n| add("avx512", &format!("ymm{n}h"), 16, "uint128", Place::Vector(n, 16)));
         (0..8).for_each(|n| add("avx512", &format!("k{n}"), 8, "uint64", Place::Mask(n)));
-        (0..32)
+        (0..total)
             .for_each(|n| add("avx512", &format!("zmm{n}h"), 32, "halves", Place::Vector(n, 32)));
     }
     all
@@ -119,8 +135,9 @@ pub static DESCRIPTION: LazyLock<String> = LazyLock::new(|| {
         vectors.concat(),
         views.concat()
     );
-    let mut text = String::from(
-        r#"<target version="1.0"><architecture>i386:x86-64</architecture><osabi>GNU/Linux</osabi>"#,
+    let architecture = if is_32_bit() { "i386" } else { "i386:x86-64" };
+    let mut text = format!(
+        r#"<target version="1.0"><architecture>{architecture}</architecture><osabi>GNU/Linux</osabi>"#
     );
     for group in ALL.chunk_by(|a, b| a.feature == b.feature) {
         let _ = write!(text, r#"<feature name="org.gnu.gdb.i386.{}">{types}"#, group[0].feature);
@@ -156,6 +173,7 @@ impl Register {
             Place::Rip => word(from.rip()),
             Place::Flags => word(from.flags()),
             Place::Constant(value) => word(value),
+            Place::Selector(segment) => word(from.selector(segment).into()),
             Place::X87(offset, size) => from.x87()[offset..][..size].to_vec(),
             Place::Tags => word(full_tags(&from.x87())),
             Place::Vector(number, offset) => from.vector(number)[offset..].to_vec(),
@@ -192,7 +210,7 @@ impl Register {
             Place::Mxcsr => to.set_mxcsr(word as u32),
             Place::FsBase if features::is_canonical(word) => to.fs_base = word,
             Place::GsBase if features::is_canonical(word) => to.gs_base = word,
-            Place::Constant(_) | Place::FsBase | Place::GsBase => {}
+            Place::Constant(_) | Place::Selector(_) | Place::FsBase | Place::GsBase => {}
         }
     }
 }
@@ -222,7 +240,11 @@ impl gdbstub::arch::Registers for Values {
     type ProgramCounter = u64;
 
     fn pc(&self) -> u64 {
-        bytemuck::pod_read_unaligned(&self.0[8 * IN_GDB_ORDER.len()..][..8])
+        match is_32_bit() {
+            true => bytemuck::pod_read_unaligned::<u32>(&self.0[4 * IN_GDB_ORDER_32.len()..][..4])
+                .into(),
+            false => bytemuck::pod_read_unaligned(&self.0[8 * IN_GDB_ORDER.len()..][..8]),
+        }
     }
 
     fn gdb_serialize(&self, mut write_byte: impl FnMut(Option<u8>)) {
@@ -235,9 +257,9 @@ impl gdbstub::arch::Registers for Values {
     }
 }
 
-pub enum X86_64 {}
+pub enum X86 {}
 
-impl gdbstub::arch::Arch for X86_64 {
+impl gdbstub::arch::Arch for X86 {
     type Usize = u64;
     type Registers = Values;
     type BreakpointKind = usize;

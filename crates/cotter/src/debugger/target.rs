@@ -17,7 +17,7 @@ use gdbstub::target::ext::thread_extra_info::{ThreadExtraInfo, ThreadExtraInfoOp
 use gdbstub::target::{Target, TargetError, TargetResult};
 
 use super::points::{Points, Watchpoint};
-use super::registers::{Values, X86_64};
+use super::registers::{Values, X86};
 use super::{Server, signals};
 use crate::engine::{as_tool, engine};
 use crate::linux::mapping::host_area;
@@ -95,7 +95,7 @@ macro_rules! supports {
 pub(super) use supports;
 
 impl Target for Program {
-    type Arch = X86_64;
+    type Arch = X86;
     type Error = std::convert::Infallible;
 
     fn base_ops(&mut self) -> BaseOps<'_, Self::Arch, Self::Error> {
