@@ -102,10 +102,12 @@ fn exports() -> String {
 fn main() {
     ["kit", "glue", "src"].iter().for_each(|folder| println!("cargo::rerun-if-changed={folder}"));
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("Cargo sets it"));
-    let headers = ["enums.h", "reg.h"].map(|name| {
+    let [enums, reg, reg_ia32] = ["enums.h", "reg.h", "reg_ia32.h"].map(|name| {
         fs::read_to_string(Path::new("kit/source/include/pin/gen").join(name)).unwrap()
     });
-    fs::write(out.join("constants.rs"), constants(&headers.concat())).unwrap();
+    let all =
+        format!("{}pub mod ia32 {{\n{}}}\n", constants(&(enums + &reg)), constants(&reg_ia32));
+    fs::write(out.join("constants.rs"), all).unwrap();
     fs::write(out.join("exports.rs"), exports()).unwrap();
     fs::write(out.join("kit"), archive(&out)).unwrap();
 }

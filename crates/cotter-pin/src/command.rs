@@ -16,6 +16,7 @@ Usage: pin [SWITCHES] [-t TOOL.so [TOOL'S SWITCHES]] -- PROGRAM [ARGUMENTS]
        pin [SWITCHES] -pid PID [-t TOOL.so [TOOL'S SWITCHES]]
 
 General switches
+  -t64 TOOL.so                The tool for 64-bit programs, when that of -t is for 32-bit ones
   -follow_execv               Run the programs that this one executes under the tool too
   -logfile FILE               Where errors are logged (pin.log); -unique_logfile adds the pid
   -error_file FILE            Write errors there, as XML; -unique_error_file adds the pid
@@ -57,8 +58,8 @@ pub struct Command {
     /// All of it, as the tool's `main` gets it.
     pub line: Vec<OsString>,
     pub tool: Option<PathBuf>,
-    /// Where in `line` the tool's path is.
-    pub tool_position: usize,
+    /// Where in `line` each tool is named, and its full path. That of `-t64` comes first.
+    pub tools: Vec<(usize, PathBuf)>,
     pub program: Vec<OsString>,
     pid: Option<u32>,
     pub is_standalone: bool,
@@ -75,6 +76,11 @@ impl Command {
     /// The process to attach to. After an `exec` that is followed, the line names a program too.
     pub fn target(&self) -> Option<u32> {
         self.pid.filter(|_| self.program.is_empty())
+    }
+
+    fn is_program_32_bit(&self) -> bool {
+        self.program.first().and_then(|name| cotter::architecture_of(name))
+            == Some(cotter::Architecture::Ia32)
     }
 }
 
@@ -128,9 +134,12 @@ fn parse(line: Vec<OsString>) -> Command {
             )),
             "t" | "t64" => {
                 let tool = take(false);
-                if command.tool.is_none() {
-                    (command.tool, command.tool_position) = (Some(tool.into()), position + 1);
+                // With two, the last is for 32-bit programs.
+                if command.tool.is_none() || command.is_program_32_bit() {
+                    command.tool = Some(tool.clone().into());
                 }
+                let path = Path::new(&tool).canonicalize().unwrap_or(tool.into());
+                command.tools.push((position + 1, path));
                 if name == "t" {
                     break;
                 }

@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
-use cotter::Gpr::{Rax, Rdi, Rdx, Rsi};
+use cotter::Gpr::{Rax, Rbx, Rcx, Rdi, Rsi};
 use cotter::{
     ContextChange, Delivery, Exec, Exit, Fork, Image, Registers, Report, Signal, StoppedThread,
     SystemCall, Tool, Trace, gdb,
@@ -18,8 +18,11 @@ use crate::command::command;
 use crate::constants::*;
 use crate::context::Context;
 use crate::ffi::lock;
+use crate::ia32;
 use crate::images::replay;
 use crate::insert::buffers;
+use crate::messages::fail;
+use crate::system_calls::argument_register;
 use crate::threads::{self, PIN_ThreadId, State, THREAD_ID, Thread};
 use crate::{attachment, code, debugger, exceptions, images, locks, process, thread_locals};
 
@@ -32,6 +35,8 @@ static IS_REPLACED: AtomicBool = AtomicBool::new(false);
 static PID: AtomicU32 = AtomicU32::new(0);
 /// The threads that are in `clone`, by the arguments that the new thread will find in its registers.
 static CLONES: Mutex<Vec<([u64; 2], u32)>> = Mutex::new(Vec::new());
+/// i386's `O_LARGEFILE`.
+const LARGE_FILE: i32 = 0o100000;
 static IS_ENDING: AtomicBool = AtomicBool::new(false);
 static IS_DETACHING: AtomicBool = AtomicBool::new(false);
 
@@ -72,6 +77,21 @@ fn with_context<const N: usize>(
     }
 }
 
+#[cold]
+fn refuse_width() {
+    let Some(tool) = &command().tool else { return };
+    let (built, needed) = if ia32::is_target() { ("ia32", "intel64") } else { ("intel64", "ia32") };
+    fail!(
+        "{} is a tool for {built} programs, and this one needs it built with TARGET={needed}",
+        tool.display()
+    );
+}
+
+/// The arguments of a `clone` that the new thread finds in its registers.
+fn clone_mark(registers: &Registers) -> [u64; 2] {
+    if ia32::is_target() { [Rbx, Rcx] } else { [Rdi, Rsi] }.map(|it| registers[it])
+}
+
 fn standard(call: &SystemCall) -> u64 {
     if call.is_32_bit() { SYSCALL_STANDARD_IA32_LINUX } else { SYSCALL_STANDARD_IA32E_LINUX }.into()
 }
@@ -84,6 +104,9 @@ impl Tool for Pin {
     }
 
     fn image_loaded(&'static self, image: &Image) {
+        if ia32::target() != cotter::architecture() {
+            refuse_width();
+        }
         if threads::state().is_none() {
             threads::assume_id(0);
             crate::pause::after_takeover();
@@ -116,7 +139,7 @@ impl Tool for Pin {
     fn thread_start(&'static self, thread: &mut Thread) {
         process::note_auxiliary_vector(thread);
         let mut clones = lock(&CLONES);
-        let parent = clones.iter().rposition(|it| it.0 == [thread[Rdi], thread[Rsi]]);
+        let parent = clones.iter().rposition(|it| it.0 == clone_mark(thread));
         thread.state().parent = parent.map_or(0, |at| clones.remove(at).1);
         drop(clones);
         threads::start(thread);
@@ -147,22 +170,26 @@ impl Tool for Pin {
 
     fn system_call_entry(&'static self, thread: &mut Thread, call: &mut SystemCall) {
         with_context(Event::SystemCallEntry, thread, |it| [id(), it.address(), standard(call)]);
-        thread.state().is_unmapping = matches!(call.number, libc::SYS_munmap | libc::SYS_mmap);
-        match thread[Rax] as i64 {
-            _ if call.is_32_bit() => {}
+        // The callbacks may have changed the registers.
+        let mut made = *call;
+        made.number = thread[Rax] as i64;
+        thread.state().is_unmapping = matches!(made.name(), Some("munmap" | "mmap" | "mmap2"));
+        let argument = |index| thread[argument_register(standard(call) as u32, index)];
+        match made.name().unwrap_or_default() {
             // As under Pin, so that the child has a tool of its own.
-            libc::SYS_vfork => call.number = libc::SYS_fork,
-            libc::SYS_openat if thread[Rdx] as i32 == libc::O_RDONLY | libc::O_CLOEXEC => {
-                let path = cotter::read_string(thread[Rsi], libc::PATH_MAX as usize).ok();
+            "vfork" if call.is_32_bit() => call.number = syscalls::x86::Sysno::fork as i64,
+            "vfork" => call.number = libc::SYS_fork,
+            "openat" if argument(2) as i32 & !LARGE_FILE == libc::O_RDONLY | libc::O_CLOEXEC => {
+                let path = cotter::read_string(argument(1), libc::PATH_MAX as usize).ok();
                 thread.state().opened =
                     path.map(|path| OsString::from_vec(path.into_bytes()).into());
             }
-            libc::SYS_clone | libc::SYS_clone3 => {
+            "clone" | "clone3" => {
                 let (mut clones, own) = (lock(&CLONES), thread.os_id());
                 // Forks and failures leave their entries behind.
                 let excess = clones.len().saturating_sub(1024);
                 clones.drain(..excess);
-                clones.push(([thread[Rdi], thread[Rsi]], own));
+                clones.push((clone_mark(thread), own));
             }
             _ => {}
         }

@@ -16,6 +16,7 @@ mod debugger;
 mod events;
 mod exceptions;
 mod ffi;
+mod ia32;
 mod images;
 mod insert;
 mod kit;

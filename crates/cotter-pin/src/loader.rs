@@ -14,6 +14,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::command::Command;
 use crate::ffi::{self, c_string};
+use crate::ia32;
 use crate::messages::fail;
 
 include!(concat!(env!("OUT_DIR"), "/exports.rs"));
@@ -74,6 +75,7 @@ fn api_library() -> Vec<u8> {
     const DYNAMIC: u64 = 64 + 3 * 56;
     let (mut names, mut symbols, mut hash) = (vec![0], vec![0; 3], vec![0u32; 2 + BUCKETS + 1]);
     each_export(&mut |name, function| {
+        let function = ia32::replacement(name).unwrap_or(function);
         let digest = name.bytes().fold(0u32, |digest, byte| {
             let next = (digest << 4).wrapping_add(byte.into());
             (next ^ (next >> 24 & 0xf0)) & 0x0fff_ffff
@@ -133,6 +135,7 @@ pub fn run_tool(given: &Path, command: &Command) -> i32 {
     if mentions(CPP_LIBRARY) && file.section_named(".dynamic").is_some_and(has_no_search_path) {
         let _ = Library::open(CPP_LIBRARY.as_ref(), RTLD_LAZY);
     }
+    ia32::set_target(mentions(ia32::MARK));
     Library::from_bytes("pin", &api_library());
     if mentions("libxed.so") {
         crate::code::xed::load();

@@ -14,8 +14,9 @@ use crate::command::{command, is_launcher, version};
 use crate::constants::*;
 use crate::events::Pin;
 use crate::ffi::{self, Name, Text};
+use crate::ia32;
 use crate::loader::TOOL_PATH;
-use crate::messages::fail;
+use crate::messages::{console, fail};
 use crate::{attachment, debugger, knobs, locks, memory, threads};
 
 static HAS_CONCURRENT_SYSTEM_CALLS: AtomicBool = AtomicBool::new(false);
@@ -148,8 +149,9 @@ pub fn set_auxiliary_vector(entries: Vec<[u64; 2]>) {
 /// `first` is the state at the program's first instruction.
 pub fn note_auxiliary_vector(first: &Registers) {
     AUXILIARY_VECTOR.get_or_init(|| {
+        let size = cotter::architecture().word_size();
         let mut words =
-            (first[Rsp] + 8..).step_by(8).map_while(|at| cotter::read_value::<u64>(at).ok());
+            (first[Rsp]..).step_by(size).skip(1).map_while(|at| cotter::read_word(at).ok());
         // The arguments and the environment come first, and each ends with a zero.
         words.by_ref().filter(|&word| word == 0).nth(1);
         std::iter::from_fn(|| Some([words.next().filter(|&kind| kind != 0)?, words.next()?]))
@@ -191,11 +193,21 @@ pub fn follow(exec: &mut Exec) {
         return;
     }
     let mut line: Vec<_> = command.line.iter().take_while(|&it| it != "--").cloned().collect();
-    TOOL_PATH.get().inspect(|path| line[command.tool_position] = path.into());
+    for (position, path) in &command.tools {
+        line[*position] = path.into();
+    }
+    let own_line = line.clone();
     let mut child = Child { arguments: exec.arguments().map(Into::into).collect(), line };
     if let Some(callback) = Event::FollowChild.callbacks().last() {
         exec.follow =
             Event::FollowChild.during(|| callback.call(&[ffi::address(&raw mut child)])) as u8 != 0;
+    }
+    let lacks_tool =
+        command.tools.len() == 1 && exec.architecture().is_some_and(|it| it != ia32::target());
+    if exec.follow && child.line == own_line && lacks_tool {
+        let path = exec.path().display();
+        console(format!("cotter: {path} runs natively: the tool is for another width; -t64 beside -t names one for each\n").as_bytes());
+        exec.follow = false;
     }
     if !child.line.first().is_some_and(|name| is_launcher(name)) {
         child.line.splice(..child.line.len().min(1), ["pin".into()]);

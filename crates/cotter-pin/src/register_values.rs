@@ -44,6 +44,10 @@ fn whole_word(registers: &Registers, reg: Reg) -> Option<u64> {
         REG_DF_FLAG => registers.flags() & DIRECTION_FLAG,
         REG_SEG_FS_BASE => registers.fs_base(),
         REG_SEG_GS_BASE => registers.gs_base(),
+        REG_SEG_CS..=REG_SEG_GS if crate::ia32::is_target() => {
+            use cotter::SegmentRegister::*;
+            registers.selector([Cs, Ss, Ds, Es, Fs, Gs][(reg - REG_SEG_CS) as usize]).into()
+        }
         // Linux gives every 64-bit program these selectors.
         REG_SEG_CS => 0x33,
         REG_SEG_SS => 0x2b,

@@ -144,7 +144,11 @@ pub extern "C" fn REG_corresponding_zmm_reg(reg: Reg) -> Reg {
 }
 
 pub extern "C" fn REG_LastSupportedXmm() -> Reg {
-    if PIN_SupportsProcessorState(PROCESSOR_STATE_ZMM) { REG_XMM31 } else { REG_XMM15 }
+    match PIN_SupportsProcessorState(PROCESSOR_STATE_ZMM) {
+        _ if crate::ia32::is_target() => REG_XMM7,
+        true => REG_XMM31,
+        false => REG_XMM15,
+    }
 }
 
 pub extern "C" fn REG_LastSupportedYmm() -> Reg {
@@ -153,7 +157,8 @@ pub extern "C" fn REG_LastSupportedYmm() -> Reg {
 }
 
 pub extern "C" fn REG_LastSupportedZmm() -> Reg {
-    if PIN_SupportsProcessorState(PROCESSOR_STATE_ZMM) { REG_ZMM31 } else { REG_INVALID_ }
+    let is_there = PIN_SupportsProcessorState(PROCESSOR_STATE_ZMM);
+    if is_there { REG_corresponding_zmm_reg(REG_LastSupportedXmm()) } else { REG_INVALID_ }
 }
 
 pub extern "C" fn cotter_register_name(reg: Reg) -> Text {
@@ -195,8 +200,16 @@ impl RegSet {
         (0..REG_LAST).filter(move |reg| self.0[*reg as usize / 64] >> (reg % 64) & 1 != 0)
     }
 
-    fn extend(&mut self, regs: impl IntoIterator<Item = Reg>) {
+    pub fn extend(&mut self, regs: impl IntoIterator<Item = Reg>) {
         regs.into_iter().for_each(|reg| self.0[reg as usize / 64] |= 1 << (reg % 64));
+    }
+}
+
+impl FromIterator<Reg> for RegSet {
+    fn from_iter<I: IntoIterator<Item = Reg>>(regs: I) -> Self {
+        let mut set = Self::default();
+        set.extend(regs);
+        set
     }
 }
 

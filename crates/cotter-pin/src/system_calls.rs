@@ -16,6 +16,7 @@ pub fn argument_register(standard: u32, index: u32) -> Gpr {
 }
 
 pub fn error_number(result: u64) -> u64 {
+    let result = if crate::ia32::is_target() { result as i32 as u64 } else { result };
     if result.wrapping_neg() < 4096 { result.wrapping_neg() } else { 0 }
 }
 

@@ -63,7 +63,7 @@ pub use cotter_x86::{
     MemoryOperand, Mnemonic, Operand as ExplicitOperand, OperandKind, Register, RegisterClass,
     SegmentRegister,
 };
-pub use linux::launch::will_restart;
+pub use linux::launch::{architecture_of, will_restart};
 pub use linux::layout::{Layout, limit_heap};
 pub use x86::{Registers, architecture};
 

@@ -9,8 +9,9 @@ use super::operands::{INS_OperandCount, INS_OperandReg};
 use super::xed::{self, xed};
 use crate::constants::*;
 use crate::ffi::{self, Text};
+use crate::ia32;
 use crate::images::Handle;
-use crate::registers::{REG_FullRegName, Reg};
+use crate::registers::{REG_FullRegName, REG_Size, Reg};
 
 /// The value of `xed_syntax_enum_t`.
 static SYNTAX: AtomicU32 = AtomicU32::new(3);
@@ -29,7 +30,10 @@ fn category(it: Handle) -> &'static str {
 
 /// The bytes before the opcode.
 fn prefixes(it: Handle) -> Vec<u8> {
-    let is_prefix = |byte: &u8| matches!(byte, 0x26 | 0x2e | 0x36 | 0x3e | 0x40..=0x4f | 0x64..=0x67 | 0xf0 | 0xf2 | 0xf3);
+    let is_prefix = |byte: &u8| match byte {
+        0x40..=0x4f => !ia32::is_target(),
+        _ => matches!(byte, 0x26 | 0x2e | 0x36 | 0x3e | 0x64..=0x67 | 0xf0 | 0xf2 | 0xf3),
+    };
     ins(it).bytes().iter().copied().take_while(is_prefix).collect()
 }
 
@@ -142,7 +146,7 @@ pub extern "C" fn INS_IsMovFullRegRegSame(it: Handle) -> bool {
     let reg = INS_OperandReg(it, 0);
     INS_IsMov(it)
         && reg != REG_INVALID_
-        && reg == REG_FullRegName(reg)
+        && (reg == REG_FullRegName(reg) || (ia32::is_target() && REG_Size(reg) == 4))
         && reg == INS_OperandReg(it, 1)
 }
 
@@ -179,9 +183,10 @@ pub extern "C" fn INS_SegmentRegPrefix(it: Handle) -> Reg {
 }
 
 pub extern "C" fn INS_RepCountRegister(it: Handle) -> Reg {
-    match (INS_HasRealRep(it), INS_AddressSizePrefix(it)) {
+    match (INS_HasRealRep(it), INS_EffectiveAddressWidth(it)) {
         (false, _) => REG_INVALID_,
-        (_, true) => REG_ECX,
+        (_, 16) => REG_CX,
+        (_, 32) => REG_ECX,
         _ => REG_RCX,
     }
 }
@@ -194,7 +199,7 @@ pub extern "C" fn INS_MaskRegister(it: Handle) -> Reg {
 }
 
 pub extern "C" fn INS_EffectiveAddressWidth(it: Handle) -> u32 {
-    if INS_AddressSizePrefix(it) { 32 } else { 64 }
+    64 >> (u32::from(INS_AddressSizePrefix(it)) + u32::from(ia32::is_target()))
 }
 
 pub extern "C" fn INS_GetPredicate(it: Handle) -> u32 {

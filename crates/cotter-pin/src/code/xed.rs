@@ -6,10 +6,10 @@ use std::sync::LazyLock;
 
 use crate::callbacks::Event;
 use crate::constants::*;
-use crate::ffi;
 use crate::loader::Library;
 use crate::messages::fail;
 use crate::registers::{self, Reg};
+use crate::{ffi, ia32};
 
 static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
     let file = crate::kit::files().find(|(name, _)| name.ends_with("/libxed.so"));
@@ -46,7 +46,7 @@ pub fn text(address: u64) -> &'static str {
 /// Pin's register for each of XED's.
 static REGISTERS: LazyLock<Vec<Reg>> = LazyLock::new(|| {
     let convert = |reg: u32| match text(xed!(xed_reg_enum_t2str, reg)) {
-        "STACKPUSH" | "STACKPOP" => Some(REG_RSP),
+        "STACKPUSH" | "STACKPOP" => Some(if ia32::is_target() { REG_ESP } else { REG_RSP }),
         "FSBASE" => Some(REG_SEG_FS_BASE),
         "GSBASE" => Some(REG_SEG_GS_BASE),
         name @ ("CS" | "DS" | "ES" | "SS" | "FS" | "GS") => {
@@ -108,10 +108,10 @@ pub struct Decoded {
 impl Decoded {
     /// It keeps pointing at `bytes`.
     pub fn new(bytes: &[u8]) -> Box<Self> {
-        /// `XED_MACHINE_MODE_LONG_64` and `XED_ADDRESS_WIDTH_64b`.
-        const MODE: [u32; 2] = [1, 8];
+        // `XED_MACHINE_MODE_LEGACY_32` or `LONG_64`, and the bytes of an address.
+        let [mode, width]: [u32; 2] = if ia32::is_target() { [4, 4] } else { [1, 8] };
         let this = Box::<Self>::default();
-        xed!(xed_decoded_inst_set_mode, this.address(), MODE[0], MODE[1]);
+        xed!(xed_decoded_inst_set_mode, this.address(), mode, width);
         xed!(xed3_operand_set_cet, this.address(), true);
         Event::XedDecode.announce(&[this.address()]);
         if xed!(xed_decode, this.address(), ffi::address(bytes.as_ptr()), bytes.len() as u64) as u32

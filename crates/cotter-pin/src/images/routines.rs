@@ -160,7 +160,8 @@ pub fn listing(routine: Handle) -> Listing<Pin> {
         return Listing::new(start..start + size);
     }
     let bytes = super::file(image).data_at(start).unwrap_or_default();
-    Listing::from_bytes(start, bytes[..bytes.len().min(size as usize)].to_vec())
+    let bytes = bytes[..bytes.len().min(size as usize)].to_vec();
+    Listing::for_architecture(crate::ia32::target(), start, bytes)
 }
 
 pub extern "C" fn SEC_RtnHead(section: Handle) -> Handle {

@@ -15,7 +15,6 @@ use crate::code::Entry;
 use crate::constants::*;
 use crate::context::{Context, mode};
 use crate::events::Pin;
-use crate::ffi;
 use crate::register_values as values;
 use crate::registers::{
     self, REG_FullRegName, REG_Size, REG_is_Upper8, REG_valid_for_iarg_reg_value, Reg, RegSet, gpr,
@@ -25,6 +24,7 @@ use crate::system_calls::{argument_register, error_number, returned, standard_of
 use crate::threads::{
     CONTEXT_MODE, FIRST_SAVED, FIRST_SCRATCH, SAVED_TARGET, THREAD_ID, Thread, own_state,
 };
+use crate::{ffi, ia32};
 
 pub const PARAMETERS: [Gpr; 6] = [Rdi, Rsi, Rdx, Rcx, R8, R9];
 
@@ -65,6 +65,8 @@ pub enum WriteBack {
     Reference(Reg, usize),
     /// Those registers of a partial context that the routine may change.
     Context(RegSet),
+    /// The offset of a 32-bit word on the stack, and the index of the argument.
+    Stack(u64, usize),
 }
 
 impl WriteBack {
@@ -82,6 +84,9 @@ impl WriteBack {
                 changed.for_each(|reg| write_register(thread, reg, &shadow.read(reg)));
             }
             (Self::Context(_), _) => {}
+            (Self::Stack(offset, index), _) => {
+                _ = cotter::write_memory(thread[Rsp] + offset, &own_state().rooms[index].0[..4])
+            }
         }
     }
 
@@ -218,7 +223,7 @@ impl<'a> Arguments<'a> {
             IARG_SYSCALL_NUMBER => word(Rax),
             IARG_FUNCRET_EXITPOINT_VALUE => self.typed(Rax, prototype.map(|it| it.result)),
             IARG_SYSARG_VALUE => word(system(index)),
-            IARG_SYSARG_REFERENCE => word(arg::Mut(system(index))),
+            IARG_SYSARG_REFERENCE => self.mutable(system(index)),
             IARG_SYSRET_VALUE => self.derived(Rax, returned),
             IARG_SYSRET_ERRNO => self.derived(Rax, error_number),
             IARG_FUNCARG_CALLSITE_VALUE if self.point != IPOINT_TAKEN_BRANCH => {
@@ -226,6 +231,12 @@ impl<'a> Arguments<'a> {
             }
             IARG_FUNCARG_CALLSITE_VALUE | IARG_FUNCARG_ENTRYPOINT_VALUE => {
                 self.typed(arg::Parameter(index), parameter)
+            }
+            IARG_FUNCARG_CALLSITE_REFERENCE | IARG_FUNCARG_ENTRYPOINT_REFERENCE
+                if ia32::is_target() =>
+            {
+                let slot = item.value + u64::from(item.kind == IARG_FUNCARG_ENTRYPOINT_REFERENCE);
+                self.reference_to_stack(4 * slot)
             }
             IARG_FUNCARG_CALLSITE_REFERENCE | IARG_FUNCARG_ENTRYPOINT_REFERENCE => {
                 match PARAMETERS.get(index) {
@@ -238,7 +249,7 @@ impl<'a> Arguments<'a> {
                     }
                 }
             }
-            IARG_FUNCRET_EXITPOINT_REFERENCE => word(arg::Mut(Rax)),
+            IARG_FUNCRET_EXITPOINT_REFERENCE => self.mutable(Rax),
             IARG_RETURN_IP => word(arg::ReturnAddress),
             // SAFETY: every x86-64 processor has the instruction.
             IARG_TSC => self.derived(0u64, |_| unsafe { std::arch::x86_64::_rdtsc() }),
@@ -272,7 +283,7 @@ impl<'a> Arguments<'a> {
         if translate.is_none() && rewritten.is_none() {
             return word(arg::Target);
         }
-        let read = |address| cotter::read_value::<u64>(address).unwrap_or(0);
+        let read = |address| cotter::read_word(address).unwrap_or(0);
         let read_translated = move |address| read(translate.map_or(address, |it| it(address)));
         if self.point == IPOINT_BEFORE {
             return self.derived(operand.address(), read_translated);
@@ -321,7 +332,7 @@ impl<'a> Arguments<'a> {
             ),
         }
         if let Some(register) = gpr(whole).filter(|_| !REG_is_Upper8(reg)) {
-            return word(arg::Mut(register));
+            return self.mutable(register);
         } else if let Some(register) = of_tool(whole) {
             return Word::address_of(register);
         }
@@ -332,6 +343,25 @@ impl<'a> Arguments<'a> {
             site.call_into(register, arg::Registers, move |all| {
                 keep(index, &read_register(all, reg))
             })
+        })
+    }
+
+    /// The tool stores a whole `ADDRINT` there, of which a 32-bit register keeps half.
+    fn mutable(&mut self, register: Gpr) -> Word {
+        if ia32::is_target() {
+            self.after.push(Box::new(move |site| {
+                site.call_into(register, register, |it| (it as u32).into())
+            }));
+        }
+        word(arg::Mut(register))
+    }
+
+    /// An `ADDRINT` that stands for a 32-bit word of the stack.
+    fn reference_to_stack(&mut self, offset: u64) -> Word {
+        let index = self.words.len();
+        self.write_backs.push(WriteBack::Stack(offset, index));
+        self.derived(Rsp, move |stack| {
+            keep(index, &cotter::read_word(stack + offset).unwrap_or(0).to_le_bytes())
         })
     }
 

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use super::prototypes::Prototype;
 use crate::constants::*;
 use crate::ffi::{Text, VaList};
+use crate::ia32;
 use crate::messages::fail;
 use crate::registers::{self, Reg, RegSet};
 
@@ -35,6 +36,10 @@ pub struct List {
 
 pub fn name(kind: u32) -> &'static str {
     IARG_TYPE_NAMES.split(' ').nth(kind as usize).unwrap_or("an unknown IARG")
+}
+
+fn read_set(list: &mut VaList) -> Option<RegSet> {
+    list.object::<RegSet>().copied().map(ia32::set_from_tool)
 }
 
 impl List {
@@ -70,14 +75,14 @@ impl List {
                 IARG_FILE_NAME => self.file = list.text(),
                 IARG_LINE_NO => self.line = list.int(),
                 IARG_CALL_ORDER => self.order = list.int() as i32,
-                IARG_RETURN_REGS => self.result = Some(list.int()),
+                IARG_RETURN_REGS => self.result = Some(ia32::from_tool(list.int())),
                 IARG_CHECK_INLINE => self.expects_inlining = true,
                 // The analysis compiler works these out for itself.
                 IARG_FAST_ANALYSIS_CALL => {}
                 IARG_PRESERVE => _ = list.word(),
                 IARG_PROTOTYPE => self.prototype = list.object::<Prototype>().cloned().map(Rc::new),
                 IARG_EXPOSE => {
-                    for reg in list.object::<RegSet>().into_iter().flat_map(|set| set.iter()) {
+                    for reg in read_set(list).into_iter().flat_map(RegSet::iter) {
                         if reg != REG_MXCSR {
                             fail!("IARG_EXPOSE takes only MXCSR, not {}", registers::name(reg));
                         }
@@ -117,8 +122,10 @@ impl Item {
         let (kind, value) = match kind {
             IARG_ADDRINT | IARG_PTR | IARG_UINT64 => (kind, list.word()),
             IARG_BOOL => (kind, u64::from(list.int() != 0)),
+            IARG_REG_VALUE..=IARG_REG_CONST_REFERENCE => {
+                (kind, ia32::word_from_tool(list.int()).into())
+            }
             IARG_UINT32
-            | IARG_REG_VALUE..=IARG_REG_CONST_REFERENCE
             | IARG_MEMORYOP_PTR
             | IARG_MULTI_ELEMENT_OPERAND
             | IARG_SYSARG_REFERENCE
@@ -127,7 +134,7 @@ impl Item {
             | IARG_MEMORYOP_EA..=IARG_MEMORYOP_MASKED_ON => (kind, list.int().into()),
             IARG_PARTIAL_CONTEXT => {
                 let _read = list.word();
-                written = list.object::<RegSet>().copied().map(Rc::new);
+                written = read_set(list).map(Rc::new);
                 (kind, 0)
             }
             IARG_G_ARG0_CALLEE..=IARG_G_ARG5_CALLEE => {

@@ -21,12 +21,17 @@ impl Type {
 
     /// Whether a word that holds one has bits to spare, which may be junk.
     pub fn is_narrow(self) -> bool {
-        matches!(self.size, 1 | 2 | 4) && !self.is_float()
+        matches!(self.width(), 1 | 2 | 4) && !self.is_float()
+    }
+
+    /// Its size in the program. The tool's pointers and `long`s are wider than a 32-bit program's.
+    fn width(self) -> usize {
+        if crate::ia32::is_target() && self.size == 8 { 4 } else { self.size }
     }
 
     /// The whole word for a narrow value.
     pub fn widen(self, word: u64) -> u64 {
-        let spare = 64 - 8 * self.size;
+        let spare = 64 - 8 * self.width();
         match self.kind {
             PARG_LONGLONG | PARG_ENUM => ((word << spare) as i64 >> spare) as u64,
             _ => word << spare >> spare,

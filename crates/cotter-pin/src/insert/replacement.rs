@@ -167,11 +167,16 @@ pub extern "C" fn cotter_call_application(
     list: &mut VaList,
 ) {
     let returned = Type::read(list);
+    if returned.is_float() && crate::ia32::is_target() && how.is_none_or(|flags| flags & 1 == 0) {
+        fail!(
+            "PIN_CallApplicationFunction cannot take a floating-point result from a 32-bit program"
+        );
+    }
     let result = if matches!(returned.kind, PARG_VOID | PARG_END) { 0 } else { list.word() };
     let mut next = || match Type::read(list) {
         Type { kind: PARG_END, .. } => None,
-        it if it.is_narrow() => Some(it.widen(list.word())),
         it if it.size == 8 && !it.is_float() => Some(list.word()),
+        it if it.is_narrow() => Some(it.widen(list.word())),
         _ => fail!("PIN_CallApplicationFunction passes only integers and pointers"),
     };
     let arguments: Vec<_> =
@@ -182,7 +187,8 @@ pub extern "C" fn cotter_call_application(
         ([integer, 0], float)
     } else {
         let after = call_instrumented(context, function, &arguments);
-        ([after[Rax], after[Rdx]], floats(&after)[0])
+        let first = if returned.is_narrow() { returned.widen(after[Rax]) } else { after[Rax] };
+        ([first, after[Rdx]], floats(&after)[0])
     };
     let words = if returned.is_float() { [float.to_bits(), 0] } else { integers };
     if result != 0 {

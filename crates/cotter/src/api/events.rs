@@ -192,6 +192,7 @@ pub enum Fork {
 pub struct Exec<'a> {
     path: &'a CStr,
     arguments: &'a [CString],
+    architecture: Option<crate::Architecture>,
     /// Whether the new program runs under the tool, or else natively.
     pub follow: bool,
     /// The command line that the tool's binary starts again with. Any program in it is ignored.
@@ -203,10 +204,15 @@ fn os_str(text: &CStr) -> &OsStr {
 }
 
 impl<'a> Exec<'a> {
-    pub(crate) fn new(path: &'a CStr, arguments: &'a [CString], settings: &Settings) -> Self {
+    pub(crate) fn new(
+        path: &'a CStr,
+        arguments: &'a [CString],
+        architecture: Option<crate::Architecture>,
+        settings: &Settings,
+    ) -> Self {
         let tool_arguments =
             settings.host_arguments.iter().map(|it| os_str(it).to_owned()).collect();
-        Self { path, arguments, follow: settings.follow, tool_arguments }
+        Self { path, arguments, architecture, follow: settings.follow, tool_arguments }
     }
 
     pub(crate) fn into_choices(self) -> (bool, Vec<CString>) {
@@ -219,6 +225,11 @@ impl<'a> Exec<'a> {
     /// The path that the program gave.
     pub fn path(&self) -> &'a OsStr {
         os_str(self.path)
+    }
+
+    /// The new program's instruction set, unless it is one that Cotter cannot follow into.
+    pub fn architecture(&self) -> Option<crate::Architecture> {
+        self.architecture
     }
 
     /// The new program's arguments, from its name on.

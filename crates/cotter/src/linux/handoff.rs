@@ -88,12 +88,24 @@ impl Handoff {
 
     /// The state that an earlier host left for this one, if there was one.
     pub fn receive() -> Option<Result<Self, String>> {
+        Self::read(true)
+    }
+
+    /// The same, but it stays for `receive`.
+    pub fn peek() -> Option<Result<Self, String>> {
+        Self::read(false)
+    }
+
+    fn read(takes: bool) -> Option<Result<Self, String>> {
         let number = std::env::var(VARIABLE).ok()?;
         let read = || -> Result<Self, Box<dyn std::error::Error>> {
             let fd = number.parse()?;
             rustix::io::fcntl_getfd(descriptors::borrow(fd))?;
-            // SAFETY: it is open, and was left open for this purpose.
-            let file = File::from(unsafe { descriptors::own(fd) });
+            let file = File::from(match takes {
+                // SAFETY: it is open, and was left open for this purpose.
+                true => unsafe { descriptors::own(fd) },
+                false => descriptors::borrow(fd).try_clone_to_owned()?,
+            });
             let mut bytes = vec![0; file.metadata()?.len() as usize];
             file.read_exact_at(&mut bytes, 0)?;
             Ok(postcard::from_bytes(&bytes)?)

@@ -13,7 +13,7 @@ use super::descriptors::{self, Descriptors, Role};
 use super::exec_call::ExecCall;
 use super::handoff::{Handoff, Settings};
 use super::limits::Limits;
-use super::loader::{Command, Program, Refusal};
+use super::loader::{Command, Executable, Program, Refusal};
 use super::output::Output;
 use super::{attach, inherited, start, sys};
 use crate::engine::Hooks;
@@ -83,6 +83,18 @@ fn guest_environment(mut environment: Vec<CString>, settings: &[OsString]) -> Ve
 /// preparations for then.
 pub fn will_restart() -> bool {
     !Handoff::is_waiting() && inherited::get().environment().iter().any(inherited::steers_loader)
+}
+
+/// The instruction set of the program that [`run`](crate::run) would start by this name, if it can.
+/// After an `exec`, that is the new program's.
+pub fn architecture_of(name: &OsStr) -> Option<crate::Architecture> {
+    if let Some(handoff) = Handoff::peek() {
+        let file = descriptors::borrow(handoff.ok()?.program).try_clone_to_owned().ok()?;
+        return Some(Executable::parse(file).ok()?.architecture);
+    }
+    let path = find_on_path(name, &inherited::get().environment())?;
+    let command = Command::new(path.clone(), Vec::new(), Vec::new());
+    Some(Program::open(libc::AT_FDCWD, &path, 0, command).ok()?.executable.architecture)
 }
 
 /// The host's arguments, less the program's: each `exec` would only carry them along.

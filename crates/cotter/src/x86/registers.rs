@@ -43,7 +43,7 @@ const _: () = assert!(std::mem::offset_of!(Registers, gprs) == CONTEXT_GPRS);
 /// The state in which the kernel starts a program, but for RIP and RSP.
 impl Default for Registers {
     fn default() -> Self {
-        Self {
+        let mut registers = Self {
             gprs: [0; 16],
             rip: 0,
             flags: flag::FIXED,
@@ -51,7 +51,11 @@ impl Default for Registers {
             gs_base: 0,
             selectors: [0; 6],
             vectors: VectorState::initial(),
+        };
+        if super::is_32_bit() {
+            registers.flatten_segments();
         }
+        registers
     }
 }
 

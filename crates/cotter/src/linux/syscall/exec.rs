@@ -103,7 +103,9 @@ impl Thread {
         let command = command?;
 
         self.block_for_now(SignalSet::ASYNCHRONOUS)?;
-        let mut plan = Exec::new(&command.path, &command.arguments, &engine().settings);
+        let architecture = program.as_ref().ok().map(|it| it.executable.architecture);
+        let mut plan =
+            Exec::new(&command.path, &command.arguments, architecture, &engine().settings);
         self.tell_tool(|tool, _| tool.exec(&mut plan));
         let (follows, host_arguments) = plan.into_choices();
         self.end_program(Exit::Exec);

@@ -53,7 +53,11 @@ using std::setfill; using std::setprecision; using std::setw; using std::showbas
 using std::string; using std::stringstream; using std::vector;
 
 #include "gen/enums.h"
+#ifdef TARGET_IA32
+#include "gen/reg_ia32.h"
+#else
 #include "gen/reg.h"
+#endif
 #include "gen/types.h"
 #include "gen/messages.h"
 #include "gen/utilities.h"

@@ -166,7 +166,12 @@ VOID PIN_SemaphoreSet(PIN_SEMAPHORE*), PIN_SemaphoreClear(PIN_SEMAPHORE*);
 BOOL PIN_SemaphoreIsSet(PIN_SEMAPHORE*), PIN_SemaphoreTimedWait(PIN_SEMAPHORE*, UINT32);
 }
 
+#ifdef TARGET_IA32
+extern "C" BOOL cotter_init_ia32_1(INT32, CHAR**);
+inline BOOL PIN_Init(INT32 argc, CHAR** argv) { return cotter_init_ia32_1(argc, argv); }
+#else
 inline BOOL PIN_Init(INT32 argc, CHAR** argv) { return cotter_init_1(argc, argv); }
+#endif
 inline const std::string& PIN_Version() { return cotter_version()->String(); }
 inline VOID CALLBACK_SetExecutionPriority(PIN_CALLBACK it, INT32 order) {
     CALLBACK_SetExecutionOrder(it, order);

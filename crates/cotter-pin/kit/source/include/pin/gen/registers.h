@@ -1,7 +1,7 @@
 // Facts about registers, sets of them, and contexts.
 
 inline REG REG_INVALID() { return REG_INVALID_; }
-inline REG REG_AppFlags() { return REG_RFLAGS; }
+inline REG REG_AppFlags() { return REG_GFLAGS; }
 inline REG REG_IdentityCopy(REG reg) { return reg; }
 inline REG& operator++(REG& reg) { return reg = REG(reg + 1); }
 inline REG operator++(REG& reg, int) { return REG(++reg - 1); }
@@ -25,7 +25,17 @@ inline std::string REG_StringShort(REG reg) { return cotter_register_name(reg); 
 COTTER_KIND(valid, reg != REG_INVALID_)
 COTTER_RANGE(is_reg, RBASE, PIN_LAST)
 COTTER_RANGE(is_gr, GR_BASE, GR_LAST)
+#ifdef TARGET_IA32
+COTTER_KIND(is_gr64, ((void)reg, false))
+COTTER_KIND(is_avx512_hi16_xmm, ((void)reg, false))
+COTTER_KIND(is_avx512_hi16_ymm, ((void)reg, false))
+COTTER_KIND(is_tmm, ((void)reg, false))
+#else
 COTTER_RANGE(is_gr64, GR_BASE, GR_LAST)
+COTTER_RANGE(is_avx512_hi16_xmm, XMM16, XMM31)
+COTTER_RANGE(is_avx512_hi16_ymm, YMM16, YMM31)
+COTTER_RANGE(is_tmm, TMM_FIRST, TMM_LAST)
+#endif
 COTTER_RANGE(is_seg, SEG_BASE, SEG_LAST)
 COTTER_RANGE(is_gs_or_fs, SEG_FS, SEG_GS)
 COTTER_RANGE(is_seg_base, SEG_GS_BASE, SEG_FS_BASE)
@@ -35,9 +45,6 @@ COTTER_RANGE(is_ymm, YMM_BASE, YMM_LAST)
 COTTER_RANGE(is_zmm, ZMM_BASE, ZMM_LAST)
 COTTER_RANGE(is_xmm_ymm_zmm, XMM_BASE, ZMM_LAST)
 COTTER_RANGE(is_any_vector_reg, XMM_BASE, ZMM_LAST)
-COTTER_RANGE(is_avx512_hi16_xmm, XMM16, XMM31)
-COTTER_RANGE(is_avx512_hi16_ymm, YMM16, YMM31)
-COTTER_RANGE(is_tmm, TMM_FIRST, TMM_LAST)
 COTTER_RANGE(is_k_mask, K_BASE, K_LAST)
 COTTER_RANGE(is_any_mask, K_BASE, K_LAST)
 COTTER_RANGE(is_st, ST_BASE, ST_LAST)
@@ -50,7 +57,7 @@ COTTER_RANGE(is_fr_for_get_context, FPSTATUS_BASE, FPSTATUS_LAST)
 COTTER_KIND(is_in_X87, REG_is_mm(reg) || REG_is_st(reg) || REG_is_fr_for_get_context(reg))
 COTTER_KIND(is_mxcsr, reg == REG_MXCSR)
 COTTER_KIND(is_any_mxcsr, reg == REG_MXCSR)
-COTTER_KIND(is_pseudo, reg == REG_ORIG_RAX)
+COTTER_KIND(is_pseudo, reg == REG_ORIG_GAX)
 COTTER_KIND(is_br, ((void)reg, false))
 COTTER_KIND(is_fr, REG_is_xmm_ymm_zmm(reg) || REG_is_st(reg) || REG_is_fr_for_get_context(reg) ||
                        reg == REG_X87 || reg == REG_MXCSR || reg == REG_MXCSRMASK)
@@ -63,10 +70,10 @@ COTTER_KIND(is_Half16, REG_is_partialreg(reg) && REG_Size(reg) == 2)
 COTTER_KIND(is_Half32, REG_is_partialreg(reg) && REG_Size(reg) == 4)
 COTTER_KIND(is_Any8, REG_is_gr8(reg))
 COTTER_KIND(is_Lower8, REG_is_gr8(reg) && !REG_is_Upper8(reg))
-COTTER_KIND(is_stackptr_type, reg == REG_RSP)
-COTTER_KIND(is_flags, reg == REG_RFLAGS)
-COTTER_KIND(is_flags_type, reg == REG_RFLAGS)
-COTTER_KIND(is_flags_any_size_type, REG_FullRegName(reg) == REG_RFLAGS)
+COTTER_KIND(is_stackptr_type, reg == REG_STACK_PTR)
+COTTER_KIND(is_flags, reg == REG_GFLAGS)
+COTTER_KIND(is_flags_type, reg == REG_GFLAGS)
+COTTER_KIND(is_flags_any_size_type, REG_FullRegName(reg) == REG_GFLAGS)
 COTTER_KIND(is_status_flags, reg == REG_STATUS_FLAGS)
 COTTER_KIND(is_status_flags_type, reg == REG_STATUS_FLAGS)
 COTTER_KIND(is_app_status_flags_type, reg == REG_STATUS_FLAGS)
@@ -137,6 +144,7 @@ VOID PIN_GetPhysicalContextFPState(const PHYSICAL_CONTEXT*, VOID*);
 VOID PIN_SetPhysicalContextFPState(PHYSICAL_CONTEXT*, const VOID*);
 }
 
+#ifndef TARGET_IA32
 // These read the memory that `sttilecfg` writes.
 inline UINT8 TileCfg_GetPaletteID(UINT8* configuration) { return configuration[0]; }
 inline UINT32 TileCfg_GetTileRows(UINT8* configuration, REG tile) {
@@ -146,3 +154,4 @@ inline UINT32 TileCfg_GetTileBytesPerRow(UINT8* configuration, REG tile) {
     const UINT8* field = configuration + 16 + 2 * (tile - REG_TMM0);
     return UINT32(field[0] | field[1] << 8);
 }
+#endif

@@ -75,7 +75,13 @@ struct COTTER_NAME {
 
 struct alignas(64) CONTEXT { UINT8 _opaque[4096]; };
 
+#ifdef TARGET_IA32
+const REGWIDTH REGWIDTH_NATIVE = REGWIDTH_32;
+typedef UTIL::FXSAVE_IA32 FXSAVE;
+#else
+const REGWIDTH REGWIDTH_NATIVE = REGWIDTH_64;
 typedef UTIL::FXSAVE_INTEL64_PROMOTED FXSAVE;
+#endif
 struct XSAVE_HEADER { UINT64 _xstate_bv, _xcomp_bv, _reserved[6]; };
 const size_t VSTATE_PADDING = 128;
 struct FPSTATE {
