@@ -344,3 +344,27 @@ fn every_declared_function_exists_and_every_gap_is_documented() {
     gaps.sort_unstable();
     assert_eq!(listed, gaps);
 }
+
+#[test]
+fn each_width_has_its_tool() {
+    let kit = Kit::new();
+    for file in ["pin_widths/program.c", "pin_widths/tool.cpp", "pintools/common.h"] {
+        let source = in_repository(&format!("tests/{file}"));
+        fs::copy(&source, kit.path(TOOLS).join(source.file_name().unwrap())).unwrap();
+    }
+    for target in ["intel64", "ia32"] {
+        let [tool, program] = ["tool.so", "program.exe"].map(|it| format!("obj-{target}/{it}"));
+        kit.succeed(TOOLS, "make", &[&format!("TARGET={target}"), STRICT, &tool, &program]);
+    }
+    let pin = |line: &str| kit.run(TOOLS, kit.path("pin"), &line.split(' ').collect::<Vec<_>>());
+    let (narrow, wide) =
+        ("esp 4 eax 4 18 inst_g0\n-39 -11\n6 9\n", "rsp 8 rax 8 26 inst_g0\n-39 -11\n3 9\n");
+    let chain = "-- obj-ia32/program.exe obj-intel64/program.exe obj-ia32/program.exe";
+    let done = pin(&format!("-follow_execv -t64 obj-intel64/tool.so -t obj-ia32/tool.so {chain}"));
+    assert_eq!(done.stdout_text(), [narrow, wide, narrow].concat(), "{}", done.stderr);
+
+    let done = pin(&format!("-follow_execv -t obj-ia32/tool.so {chain}"));
+    assert_in_order(&done.stdout_text(), &[narrow, "runs natively", "3 -10\n3 -10\n"]);
+    let done = pin("-t obj-intel64/tool.so -- obj-ia32/program.exe");
+    assert!(!done.status.success() && done.all_output().contains("TARGET=ia32"), "{done:?}");
+}

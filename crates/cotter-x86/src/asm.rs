@@ -379,6 +379,12 @@ impl Assembler {
         }
     }
 
+    pub fn add_constant(&mut self, width: Width, to: Gpr, amount: i32) {
+        let short = i8::try_from(amount).is_ok();
+        self.with_register(width, &[if short { 0x83 } else { 0x81 }], 0, to);
+        self.bytes(&amount.to_le_bytes()[..if short { 1 } else { 4 }]);
+    }
+
     /// Makes the next instruction atomic.
     pub fn lock(&mut self) {
         self.bytes(&[0xf0]);

@@ -67,14 +67,22 @@ pub struct Borrowed {
     pub registers: GprSet,
     /// The arithmetic flags.
     pub flags: bool,
+    /// How many 32-bit words are still to be added to the stack pointer.
+    pub stack_words: i8,
 }
 
 impl Borrowed {
     /// What is borrowed as control passes from one fragment to another.
-    pub const AT_ENTRY: Self = Self { registers: GprSet::EMPTY.with(SCRATCH), flags: false };
+    pub const AT_ENTRY: Self =
+        Self { registers: GprSet::EMPTY.with(SCRATCH), flags: false, stack_words: 0 };
     /// What is borrowed while an indirect branch's target, in [`SCRATCH`], is looked up.
     pub const IN_LOOKUP: Self =
-        Self { registers: Self::AT_ENTRY.registers.with(Rcx), flags: false };
+        Self { registers: Self::AT_ENTRY.registers.with(Rcx), ..Self::AT_ENTRY };
+
+    /// Whether the stack pointer can lag by so many bytes. The words share a byte with the flags.
+    pub(crate) fn can_record(lag: i32) -> bool {
+        lag % 4 == 0 && (-64..64).contains(&(lag / 4))
+    }
 }
 
 /// How to get the guest's state at a point in a fragment.
@@ -144,7 +152,8 @@ impl Marks {
             Err(_) => self.record(OFFSET, &[&offset.to_le_bytes()]),
         }
         if borrowed != self.known.borrowed {
-            self.record(BORROWED, &[&borrowed.registers.0.to_le_bytes(), &[borrowed.flags.into()]]);
+            let rest = (borrowed.stack_words << 1) as u8 | u8::from(borrowed.flags);
+            self.record(BORROWED, &[&borrowed.registers.0.to_le_bytes(), &[rest]]);
         }
         (self.known.offset, self.known.borrowed) = (offset, borrowed);
     }
@@ -271,7 +280,8 @@ pub fn recover(mut stream: &[u8], start: Target, wanted: u32, is_fault: bool) ->
             }
             BORROWED => {
                 let registers = GprSet(u16::from_le_bytes(take(stream)));
-                now.borrowed = Borrowed { registers, flags: take(stream) == [1] };
+                let rest = i8::from_le_bytes(take(stream));
+                now.borrowed = Borrowed { registers, flags: rest & 1 != 0, stack_words: rest >> 1 };
             }
             INSTRUCTION_TALLY => next_tally = Tally::from_le_bytes(take(stream)),
             SEGMENT_COUNTED => now.overcounted = Tally::from_le_bytes(take(stream)),

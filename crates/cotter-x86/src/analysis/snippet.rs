@@ -226,7 +226,7 @@ impl Position {
     pub const BYTES: usize = 13;
 
     pub(crate) fn to_bytes(self) -> [u8; Self::BYTES] {
-        let Self { rip, version, is_after, borrowed: Borrowed { registers, flags } } = self;
+        let Self { rip, version, is_after, borrowed: Borrowed { registers, flags, .. } } = self;
         let [r0, r1, r2, r3, r4, r5, r6, r7] = rip.unwrap_or(0).to_le_bytes();
         let ([v0, v1], [b0, b1]) = (version.0.to_le_bytes(), registers.0.to_le_bytes());
         let bits = u8::from(rip.is_some()) | u8::from(is_after) << 1 | u8::from(flags) << 2;
@@ -240,6 +240,7 @@ impl Position {
             version: Version(u16::from_le_bytes([v0, v1])),
             is_after: bits & 2 != 0,
             borrowed: Borrowed {
+                stack_words: 0,
                 registers: GprSet(u16::from_le_bytes([b0, b1])),
                 flags: bits & 4 != 0,
             },

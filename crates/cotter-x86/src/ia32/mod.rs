@@ -6,4 +6,4 @@ mod widening;
 
 pub use decimal::Decimal;
 pub use legacy::{Legacy, SegmentRegister, Sink};
-pub(crate) use widening::{Widening, has_16_bit_address, long_mode_form};
+pub(crate) use widening::{HARMLESS_DISPLACEMENT, Widening, has_16_bit_address, long_mode_form};

@@ -8,7 +8,7 @@ use crate::instruction::Flow;
 
 /// A base register and a smaller displacement can wrap around only into the first or the last page.
 /// A program has neither, so the access faults whether or not its address wraps.
-const HARMLESS_DISPLACEMENT: u32 = 4096;
+pub(crate) const HARMLESS_DISPLACEMENT: u32 = 4096;
 const LONGEST_INSTRUCTION: usize = 15;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

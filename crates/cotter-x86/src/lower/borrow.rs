@@ -50,6 +50,8 @@ pub(super) struct Loans {
     flags_are_dead: bool,
     /// The flags may be rebuilt instead of saved: no point or context comes before their return.
     pub may_rebuild: bool,
+    /// What is still to be added to the stack pointer.
+    pub lag: i32,
 }
 
 impl Loans {
@@ -58,13 +60,19 @@ impl Loans {
     }
 
     pub fn borrowed(&self) -> Borrowed {
-        Borrowed { registers: self.taken & self.saved, flags: self.flags == Flags::InSlot }
+        Borrowed {
+            registers: self.taken & self.saved,
+            flags: self.flags == Flags::InSlot,
+            stack_words: (self.lag >> 2) as i8,
+        }
     }
 
     /// Whether an instruction that leaves [`SCRATCH`] alone needs nothing back, and changes nothing here.
     #[inline]
     pub fn are_idle(&self) -> bool {
-        (self.saved | self.taken).without(SCRATCH) == GprSet::EMPTY && self.flags == Flags::InPlace
+        (self.saved | self.taken).without(SCRATCH) == GprSet::EMPTY
+            && self.flags == Flags::InPlace
+            && self.lag == 0
     }
 
     /// The registers are back, and may change from here on.
@@ -78,7 +86,9 @@ impl Loans {
 
     /// Whether the registers are as another fragment expects them.
     pub fn are_settled(&self) -> bool {
-        self.taken.without(SCRATCH) == GprSet::EMPTY && self.saved.contains(SCRATCH)
+        self.taken.without(SCRATCH) == GprSet::EMPTY
+            && self.saved.contains(SCRATCH)
+            && self.lag == 0
     }
 
     pub fn flags_are_free(&self) -> bool {
@@ -289,6 +299,7 @@ impl Lowering<'_> {
     }
 
     fn return_each_but(&mut self, kept: GprSet) {
+        self.catch_up();
         self.return_flags();
         (self.loans.taken - kept).iter().for_each(|register| self.reload(register));
     }

@@ -64,7 +64,9 @@ impl Lowering<'_> {
     /// A jump, call or return whose target the path goes on at.
     pub(super) fn follow(&mut self) {
         let instruction = self.node().instruction;
-        if instruction.direct_target().is_none() {
+        if self.has_known_return_address(self.next_address()) {
+            self.move_stack(self.word_size());
+        } else if instruction.direct_target().is_none() {
             self.expect_target(self.next_address());
         }
         match instruction.flow {

@@ -137,6 +137,10 @@ impl Fragment {
             all_nodes: &all_nodes,
             nodes,
             has_steps: body.has_steps(),
+            may_lag: architecture == crate::Architecture::Ia32
+                && !body.is_profiled
+                && !body.has_steps()
+                && body.legs.iter().all(|leg| !leg.is_volatile && leg.sections.is_empty()),
             has_tallies: body.legs.iter().any(|leg| !leg.tallies.is_empty()),
             node: &nodes[0],
             index: 0,

@@ -16,6 +16,7 @@ mod fragment;
 mod indirect;
 mod inline;
 mod input;
+mod lag;
 mod path;
 mod probe;
 mod redirect;
@@ -55,6 +56,8 @@ struct Lowering<'a> {
     /// Whether the tool has inserted anything but counters.
     has_steps: bool,
     has_tallies: bool,
+    /// Whether changes to the stack pointer can be put off.
+    may_lag: bool,
     /// The current node, and its place among those.
     node: &'a Node<'a>,
     index: usize,
@@ -195,6 +198,9 @@ impl<'a> Lowering<'a> {
     fn instruction(&mut self) -> bool {
         let node = self.node();
         let flow = node.instruction.flow;
+        if self.loans.lag != 0 {
+            self.catch_up_if_needed();
+        }
         if node.steps.is_deleted {
             return true;
         } else if node.is_passed {

@@ -30,6 +30,7 @@ impl Lowering<'_> {
         }
         if instruction.widening == Widening::Stack {
             self.stack_operation();
+        } else if self.loans.lag != 0 && self.shift_operand() {
         } else if !self.node().steps.redirects.is_empty() {
             self.redirected(bytes);
         } else if instruction.widening == Widening::Encode {

@@ -26,10 +26,6 @@ impl Lowering<'_> {
         self.architecture.word_size() as i32
     }
 
-    pub(super) fn move_stack(&mut self, distance: i32) {
-        self.out.asm.lea(self.word(), Rsp, Mem::at(Rsp, distance));
-    }
-
     pub(super) fn store_word(&mut self, to: Mem, from: Gpr) {
         match self.architecture {
             Ia32 => self.out.asm.store_low_half(to, from),
@@ -41,13 +37,14 @@ impl Lowering<'_> {
         if self.architecture != Ia32 {
             return self.out.asm.push(from);
         }
-        self.store_word(Mem::at(Rsp, -4), from);
+        self.store_word(self.on_stack(-4), from);
         self.move_stack(-4);
     }
 
     pub(super) fn push_constant(&mut self, value: u64) {
         if self.architecture == Ia32 {
-            self.out.asm.store_u32(Mem::at(Rsp, -4), value as u32);
+            let top = self.on_stack(-4);
+            self.out.asm.store_u32(top, value as u32);
             self.move_stack(-4);
         } else if let Ok(short) = i32::try_from(value) {
             self.out.asm.push_constant(short);
@@ -61,7 +58,8 @@ impl Lowering<'_> {
         if self.architecture != Ia32 {
             return self.out.asm.pop(to);
         }
-        self.out.asm.load(Width::Dword, to, Mem::at(Rsp, 0));
+        let top = self.on_stack(0);
+        self.out.asm.load(Width::Dword, to, top);
         self.move_stack(4);
     }
 
@@ -78,13 +76,14 @@ impl Lowering<'_> {
         let raw = &self.node().instruction.raw;
         let value = match raw.op0_kind() {
             OpKind::Memory => {
-                let source = self.explicit_operand();
+                let mut source = self.explicit_operand();
+                source.displacement += if source.base == Some(Rsp) { self.loans.lag } else { 0 };
                 self.out.asm.load(Width::Dword, VALUE, source);
                 Some(VALUE)
             }
             _ => Gpr::containing(raw.op0_register()),
         };
-        let top = self.implicit_operand(Mem::at(Rsp, -4));
+        let top = self.implicit_operand(self.on_stack(-4));
         match value {
             Some(register) => self.store_word(top, register),
             None => self.out.asm.store_u32(top, raw.immediate(0) as u32),
@@ -94,7 +93,7 @@ impl Lowering<'_> {
 
     fn pop_operand(&mut self) {
         let register = Gpr::containing(self.node().instruction.raw.op0_register());
-        let top = self.implicit_operand(Mem::at(Rsp, 0));
+        let top = self.implicit_operand(self.on_stack(0));
         self.out.asm.load(Width::Dword, register.unwrap_or(VALUE), top);
         if register.is_none() {
             let destination = self.explicit_operand();
@@ -110,6 +109,7 @@ impl Lowering<'_> {
         self.out.asm.load(Width::Dword, VALUE, saved);
         self.out.asm.lea(Width::Dword, Rsp, Mem::at(Rbp, 4));
         self.out.asm.mov(Width::Dword, Rbp, VALUE);
+        self.loans.lag = 0;
     }
 
     /// The operand on the stack, for an access that comes next.

@@ -71,7 +71,7 @@ impl Thread {
             run.owes_trap |= this.orders.is_stepping;
             run.stepping |= run.guest_traps || run.owes_trap;
         }
-        this.take_back(Borrowed { registers: site.private, flags: false });
+        this.take_back(Borrowed { registers: site.private, ..Borrowed::default() });
         if let Some(register) = site.result {
             this.context[register] = result;
         }

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use cotter_x86::Gpr::Rsp;
 use cotter_x86::analysis::{Place, Update};
 use cotter_x86::lower::SCRATCH;
 use cotter_x86::marks::{Borrowed, Observed, Recovery, Stage};
@@ -99,6 +100,10 @@ impl Thread {
         let slots = &self.local.slots;
         for register in borrowed.registers.iter() {
             self.context[register] = slots.spills[register as usize].get();
+        }
+        if borrowed.stack_words != 0 {
+            let lag = 4 * i32::from(borrowed.stack_words);
+            self.context[Rsp] = (self.context[Rsp] as u32).wrapping_add_signed(lag).into();
         }
         if borrowed.flags {
             self.context.flags = slots.saved_flags(self.context.flags);
