@@ -36,7 +36,10 @@ impl<'a> Folder<'a> {
     pub fn prepare(&self, words: &[String]) -> io::Result<Vec<OsString>> {
         for (file, recipe) in self.recipes {
             let name = file.trim_end_matches(".class");
-            if words.iter().any(|word| word.trim_start_matches("./") == name) {
+            if words
+                .iter()
+                .any(|word| word.trim_start_matches("./").split('/').next() == Some(name))
+            {
                 self.make(file, recipe)?;
             }
         }

@@ -23,7 +23,7 @@ use suite::{Suite, Workload};
 #[derive(Parser)]
 #[command(name = "cargo bench-suite")]
 struct Options {
-    /// The groups to run: steady, managed, short, kernel, scaling, memory [default: all]
+    /// The groups to run: steady, i386, managed, short, kernel, scaling, memory [default: all]
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     group: Vec<String>,
     /// The workloads to run [default: all in the groups]

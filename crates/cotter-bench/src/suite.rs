@@ -119,7 +119,7 @@ mod tests {
     fn the_projects_suite_has_its_groups() {
         let suite = Suite::parse(include_str!("../../../bench/suite.toml")).unwrap();
         let groups =
-            ["steady", "managed", "short", "kernel", "scaling", "memory"].map(String::from);
+            ["steady", "i386", "managed", "short", "kernel", "scaling", "memory"].map(String::from);
         assert_eq!(suite.select(&groups, &[]).unwrap().len(), suite.workloads.len());
     }
 }
