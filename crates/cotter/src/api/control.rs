@@ -272,7 +272,7 @@ pub fn exit(status: u8) -> ! {
     let Some(process) = Seat::current_process() else { std::process::exit(status.into()) };
     process.exit_request.get_or_init(|| status);
     let seats = Seat::all_of(&process).into_iter().filter(|seat| !seat.vacant.load(Acquire));
-    seats.for_each(|seat| signal::kick(seat.tid.load(Acquire)));
+    seats.for_each(signal::kick);
     loop {
         std::thread::park();
     }

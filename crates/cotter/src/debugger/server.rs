@@ -177,7 +177,7 @@ impl Session {
             self.program.current = tid;
             self.interrupted_at = Some(Instant::now());
             INTERRUPTED.store(tid, SeqCst);
-            kick(tid.into());
+            crate::engine::Seat::of_thread(tid.into()).into_iter().for_each(kick);
         }
         self.program.held.take_if(|_| !was_held);
         self.program.server.state().is_stopped = was_held;

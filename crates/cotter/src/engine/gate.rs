@@ -93,7 +93,7 @@ impl Process {
             }
             if round % 64 == 0 {
                 let running = others.iter().filter(|seat| seat.phase.is(Doing::CachedCode));
-                running.for_each(|seat| crate::linux::signal::kick(seat.tid.load(SeqCst)));
+                running.for_each(|seat| crate::linux::signal::kick(seat));
             }
             std::thread::yield_now();
             // A thread that forks waits for this one, and the others wait for the fork.

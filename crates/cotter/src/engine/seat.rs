@@ -43,7 +43,8 @@ pub struct Seat {
     /// Set by its thread's last instructions.
     pub vacant: AtomicBool,
     pub seccomp: Seccomp,
-    /// The kernel's id of its thread.
+    /// The kernel's ids of its thread's process, and of the thread.
+    pub pid: AtomicU64,
     pub tid: AtomicU64,
     /// A thread never unwinds, so the next to take the seat frees it.
     occupant: AtomicPtr<Thread>,
@@ -86,6 +87,7 @@ impl Seat {
             phase: Phase::default(),
             vacant: AtomicBool::new(false),
             seccomp: Seccomp::default(),
+            pid: AtomicU64::new(0),
             tid: AtomicU64::new(0),
             occupant: AtomicPtr::default(),
         }));
@@ -112,10 +114,27 @@ impl Seat {
         lock(&SEATS).iter().copied().filter(belongs).collect()
     }
 
+    /// The calling thread has it.
+    pub fn note_ids(&self) {
+        self.pid.store(crate::linux::sys::pid(), Release);
+        self.tid.store(crate::linux::sys::tid(), Release);
+    }
+
+    /// That of the running thread with this id, if it is in this address space.
+    pub fn of_thread(tid: u64) -> Option<&'static Self> {
+        Self::all()
+            .into_iter()
+            .find(|seat| seat.tid.load(Acquire) == tid && !seat.vacant.load(Acquire))
+    }
+
+    pub fn process(&self) -> Option<Arc<Process>> {
+        lock(&self.process).clone()
+    }
+
     /// The process that the calling thread works for, once there is one.
     pub fn current_process() -> Option<Arc<Process>> {
         match Local::current().seat.get() {
-            Some(seat) => lock(&seat.process).clone(),
+            Some(seat) => seat.process(),
             None => owner(),
         }
     }

@@ -108,7 +108,7 @@ impl Thread {
         sys::set_signal_stack(self.seat.signal_stack());
         self.local.caught.clear();
         self.local.in_tool.set(false);
-        self.seat.tid.store(sys::tid(), std::sync::atomic::Ordering::Release);
+        self.seat.note_ids();
         self.set_rseq_area(None);
         self.enter_host();
     }

@@ -84,7 +84,7 @@ pub fn set_signal_stack(memory: Range<u64>) {
 
 /// Queues a signal for the calling thread.
 pub fn queue_for_self(info: &SigInfo) {
-    queue_for_thread(tid(), info);
+    queue_for_thread(pid(), tid(), info);
 }
 
 /// Only the first thread may keep the sender's details.
@@ -96,8 +96,8 @@ pub fn send_to_process(info: &SigInfo) {
     };
 }
 
-pub fn queue_for_thread(tid: u64, info: &SigInfo) {
-    let arguments = [pid(), tid, info.signal as u64, address_of(info)];
+pub fn queue_for_thread(pid: u64, tid: u64, info: &SigInfo) {
+    let arguments = [pid, tid, info.signal as u64, address_of(info)];
     // SAFETY: the pointer is valid. It fails only where the sender would have found a full queue.
     let _ = unsafe { call(libc::SYS_rt_tgsigqueueinfo, &arguments) };
 }

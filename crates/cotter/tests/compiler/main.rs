@@ -13,7 +13,9 @@ use std::sync::OnceLock;
 
 use cotter::raw::{Call, Word};
 use cotter::testing::Run;
-use cotter::{Exit, Gpr, Instruction, Report, StoppedThread, Tool, ToolRegister, Trace, arg};
+use cotter::{
+    Counter, Exit, Gpr, Instruction, Report, StoppedThread, Tool, ToolRegister, Trace, arg,
+};
 use cotter_testkit::{TIME_LIMIT, run};
 use fastrand::Rng;
 use generate::{ROUTINES, STATE_WORDS};
@@ -27,9 +29,14 @@ struct Options {
     /// Decides where they are called
     #[arg(long)]
     seed: u64,
+    /// Call none
+    #[arg(long)]
+    plain: bool,
 }
 
 struct Scatter {
+    is_plain: bool,
+    instructions: Counter,
     seed: u64,
     functions: Vec<usize>,
     register: ToolRegister,
@@ -47,7 +54,15 @@ impl Scatter {
         let find = |it| unsafe { libc::dlsym(library, text(format!("routine{it}")).as_ptr()) };
         let functions = (0..ROUTINES).map(|number| find(number) as usize).collect();
         let [register, sums @ ..] = [(); 3].map(|()| ToolRegister::claim().unwrap());
-        Self { seed: options.seed, functions, register, sums, final_state: OnceLock::new() }
+        Self {
+            is_plain: options.plain,
+            instructions: Counter::new(),
+            seed: options.seed,
+            functions,
+            register,
+            sums,
+            final_state: OnceLock::new(),
+        }
     }
 
     fn call(&self, random: &mut Rng, instruction: Instruction<Self>, is_before: bool) -> Call {
@@ -75,6 +90,12 @@ impl Tool for Scatter {
 
     fn trace(&self, trace: &Trace<Self>) {
         for instruction in trace.instructions() {
+            if self.seed % 2 == 1 {
+                instruction.add(&self.instructions, 1);
+            }
+            if self.is_plain {
+                continue;
+            }
             let random = &mut Rng::with_seed(self.seed << 32 | instruction.address());
             while random.u64(..8) < 1 + self.seed % 4 {
                 let point = random.u8(..4);
@@ -110,7 +131,7 @@ impl Tool for Scatter {
     }
 
     fn finish(&self, report: &mut Report) -> io::Result<()> {
-        write!(report, "{:x?}", self.final_state.get().unwrap())
+        write!(report, "{} {:x?}", self.instructions.get(), self.final_state.get().unwrap())
     }
 }
 
@@ -141,6 +162,10 @@ fn check(seed: u64) -> Result<(), Failed> {
     assert!(inlined.stderr.contains("inlined"), "{}", inlined.stderr);
     assert_eq!(inlined.report, called.report);
     assert_eq!(under(&["--hot-threshold", "20"]).report, called.report, "on hot paths");
+    for threshold in ["0", "2", "20"] {
+        let plain = under(&["--plain", "--hot-threshold", threshold]).report;
+        assert_eq!(plain.split(' ').next(), called.report.split(' ').next(), "the count");
+    }
     Ok(())
 }
 

@@ -125,7 +125,7 @@ fn conduct(process: &Arc<Process>) {
     crate::debugger::end(Exit::Detach);
     let await_all = || departure.wait_until(|_, done| done == process.live_threads.load(Acquire));
     let occupied = Seat::all_of(process).into_iter().filter(|seat| !seat.vacant.load(Acquire));
-    occupied.for_each(|seat| kick(seat.tid.load(Acquire)));
+    occupied.for_each(kick);
     await_all();
     process.enter_callers_folder();
     as_tool(|| engine().tool.about_to_exit(Exit::Detach));

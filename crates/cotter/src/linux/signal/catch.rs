@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::abi::UserContext;
 use super::{Action, Fault, Reminder, SigInfo, SignalSet};
+use crate::engine::Seat;
 use crate::linux::sys;
 use crate::x86::{Local, flag, guarded, kernel_call, switch};
 
@@ -15,8 +16,12 @@ use crate::x86::{Local, flag, guarded, kernel_call, switch};
 pub const KICK: i32 = libc::SIGFPE;
 const KICK_CODE: i32 = -0x636f;
 
-pub fn kick(tid: u64) {
-    sys::queue_for_thread(tid, &SigInfo::new(KICK, KICK_CODE, 0));
+pub fn kick(seat: &Seat) {
+    sys::queue_for_thread(
+        seat.pid.load(Acquire),
+        seat.tid.load(Acquire),
+        &SigInfo::new(KICK, KICK_CODE, 0),
+    );
 }
 
 pub fn is_kick(info: &SigInfo) -> bool {

@@ -140,7 +140,7 @@ impl Thread {
             self.process.resume();
         } else {
             self.process = self.process.child(Arc::clone(&self.process.actions), false);
-            self.seat.tid.store(sys::tid(), Release);
+            self.seat.note_ids();
             self.local.caught.clear();
             tool_descriptors::survive_fork();
             self.seat.survive_fork(&self.process);
