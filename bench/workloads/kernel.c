@@ -1,4 +1,4 @@
-// Loops over one service of the kernel's, or keeps threads busy or idle: `kernel WHAT COUNT`.
+// Loops over one call or one service of the kernel's, or keeps threads busy or idle: `kernel WHAT COUNT`.
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -50,6 +50,8 @@ static void wait_for_child(void) {
     done += waitpid(child, NULL, 0) == child;
 }
 
+__attribute__((noipa)) void probed_call(void) { done++; }
+
 static void repeat(void (*once)(void), long count) {
     for (long round = 0; round < count; round++) once();
 }
@@ -59,6 +61,7 @@ int main(int argc, char **argv) {
     long count = atol(argv[2]);
     signal(SIGUSR1, count_signal);
     if (!strcmp(argv[1], "getpid")) repeat(call_getpid, count);
+    if (!strcmp(argv[1], "call")) repeat(probed_call, count);
     if (!strcmp(argv[1], "signal")) repeat(take_signal, count);
     if (!strcmp(argv[1], "thread")) repeat(join_thread, count);
     if (!strcmp(argv[1], "fork")) repeat(wait_for_child, count);

@@ -1,4 +1,5 @@
 // /proc/self/fd lists only the program's descriptors, and no other number is open.
+// sees probes: Cotter's descriptors are listed
 #include "check.h"
 #include <dirent.h>
 

@@ -1,4 +1,5 @@
 // Every path to the kernel's exe link names the program, in a thread and in a child too.
+// sees probes: stat does not follow /proc/self/exe to the program
 #include "check.h"
 
 static char *own;

@@ -1,4 +1,5 @@
 // exec closes exactly the close-on-exec descriptors, leaves closed ones closed, and keeps limits.
+// sees probes: limits bind the tool too
 #include "check.h"
 #include <sys/resource.h>
 

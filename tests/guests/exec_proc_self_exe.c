@@ -1,4 +1,5 @@
 // Executing /proc/self/exe starts the program again, even after its file has been deleted.
+// sees probes: /proc/self/exe is followed by its path
 #include "check.h"
 
 int main(int argc, char **argv) {

@@ -1,4 +1,5 @@
 // RLIMIT_DATA bounds the program's own break and private mappings, and leaves it room below that.
+// sees probes: limits bind the tool too
 #include "check.h"
 #include <sys/resource.h>
 

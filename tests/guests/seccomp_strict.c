@@ -1,4 +1,5 @@
 // Strict seccomp allows read, write and exit, and answers any other call with SIGKILL.
+// sees probes: filters bind the tool too
 #include "seccomp.h"
 
 static void call_strictly(long number) {

@@ -18,12 +18,13 @@ pub struct Engine {
 impl Engine {
     fn new(name: &'static str, program: &Path, options: &[&str]) -> Self {
         let prefix = [program.into()].into_iter().chain(options.iter().map(OsString::from));
-        let is_cotter = matches!(name, "run" | "icount") || SHAPES.contains(&name);
+        let is_cotter = matches!(name, "run" | "icount" | "probe") || SHAPES.contains(&name);
         Self { name, prefix: prefix.collect(), is_cotter }
     }
 
-    pub fn is_shape(&self) -> bool {
-        SHAPES.contains(&self.name)
+    /// Whether it is one of the examples.
+    pub fn is_example(&self) -> bool {
+        SHAPES.contains(&self.name) || self.name == "probe"
     }
 }
 
@@ -32,6 +33,8 @@ pub fn present(cotter: &Path, dynamorio: Option<&Path>) -> io::Result<Vec<Engine
         Vec::from(["run", "icount"].map(|tool| Engine::new(tool, cotter, &[tool, "--"])));
     let shapes = cotter.with_file_name("examples/shapes");
     engines.extend(SHAPES.map(|shape| Engine::new(shape, &shapes, &["--shape", shape, "--"])));
+    let counter = cotter.with_file_name("examples/probe_count");
+    engines.push(Engine::new("probe", &counter, &["--routine", "probed_call", "--"]));
     if let Ok(valgrind) = which::which("valgrind") {
         let options = ["-q", "--tool=none", "--trace-children=yes"];
         engines.push(Engine::new("valgrind", &valgrind, &options));
@@ -45,7 +48,7 @@ pub fn present(cotter: &Path, dynamorio: Option<&Path>) -> io::Result<Vec<Engine
 }
 
 pub fn select(mut engines: Vec<Engine>, names: &[String]) -> io::Result<Vec<Engine>> {
-    engines.retain(|engine| !names.is_empty() || !engine.is_shape());
+    engines.retain(|engine| !names.is_empty() || !engine.is_example());
     crate::suite::choose(engines, names, "engine", |engine| engine.name)
 }
 
@@ -106,7 +109,7 @@ mod tests {
     #[test]
     fn a_shape_runs_only_if_named() {
         let choose = |names| select(present(Path::new("/a/cotter"), None).unwrap(), names).unwrap();
-        assert!(!choose(&[]).iter().any(Engine::is_shape));
+        assert!(!choose(&[]).iter().any(Engine::is_example));
         let names = ["map".into()];
         assert_eq!(choose(&names)[0].prefix, ["/a/examples/shapes", "--shape", "map", "--"]);
     }

@@ -23,7 +23,7 @@ use suite::{Suite, Workload};
 #[derive(Parser)]
 #[command(name = "cargo bench-suite")]
 struct Options {
-    /// The groups to run: steady, i386, managed, short, kernel, scaling, memory [default: all]
+    /// The groups to run: steady, i386, managed, short, kernel, calls, scaling, memory [default: all]
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     group: Vec<String>,
     /// The workloads to run [default: all in the groups]
@@ -31,7 +31,8 @@ struct Options {
     only: Vec<String>,
     /// The engines to time: run, icount, valgrind, qemu, dynamorio, bbcount [default: all present]
     ///
-    /// The analysis routines ins, bbl, map, branch and cache run only if they are named.
+    /// The analysis routines ins, bbl, map, branch and cache, and probe mode as probe, run only if
+    /// they are named.
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     engine: Vec<String>,
     /// Keep the best of this many runs
@@ -43,7 +44,7 @@ struct Options {
     /// A DynamoRIO release or build folder
     #[arg(long, value_name = "DIR")]
     dynamorio: Option<PathBuf>,
-    /// Time this `cotter`, and the examples/shapes beside it, instead of making a release build
+    /// Time this `cotter`, and the examples beside it, instead of making a release build
     #[arg(long, value_name = "FILE")]
     cotter: Option<PathBuf>,
 }
@@ -70,11 +71,11 @@ fn benchmark(options: &Options) -> io::Result<bool> {
     let engines = engines::present(&cotter, options.dynamorio.as_deref())?;
     let engines = engines::select(engines, &options.engine)?;
     if options.cotter.is_none() {
-        if engines.iter().any(|engine| engine.is_cotter && !engine.is_shape()) {
+        if engines.iter().any(|engine| engine.is_cotter && !engine.is_example()) {
             build(&["--package", "cotter-cli"])?;
         }
-        if engines.iter().any(Engine::is_shape) {
-            build(&["--package", "cotter", "--example", "shapes"])?;
+        if engines.iter().any(Engine::is_example) {
+            build(&["--package", "cotter", "--example", "shapes", "--example", "probe_count"])?;
         }
     }
     let cache = target_folder()?.join("bench");

@@ -45,6 +45,12 @@ const X86_64: Abi = Abi { stack_pointer: 7, pc: 16, preserved: &[3, 6, 12, 13, 1
 const IA_32: Abi = Abi { stack_pointer: 4, pc: 8, preserved: &[3, 5, 6, 7] };
 
 impl Image {
+    /// Whether an exception that passes the function at `address` may run code of that function's.
+    pub fn has_handlers_at(&self, address: u64) -> bool {
+        let tables = UnwindTables::of(self);
+        tables.and_then(|it| it.entry_at(address)).is_some_and(|it| it.personality().is_some())
+    }
+
     /// The frame that called `frame`, whose code is in this image.
     ///
     /// `read` returns the eight bytes at an address, of which IA-32 uses the first four. There is

@@ -1,5 +1,6 @@
 //! `-pid`, `PIN_Detach` and `PIN_Attach`.
 
+use std::cell::Cell;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,11 +18,14 @@ static UNDECIDED: Mutex<Option<Attachment>> = Mutex::new(None);
 /// How many threads `-pid` has found, or zero.
 static FOUND_THREADS: AtomicU32 = AtomicU32::new(0);
 
+thread_local!(static IS_BOOTING: Cell<bool> = const { Cell::new(false) });
+
 /// Returns whether this is the program's process, and not the command's.
 pub fn begin() -> bool {
     let Some(attachment) = Attachment::begin() else { return false };
     FOUND_THREADS.store(attachment.threads as u32, Relaxed);
     process::set_auxiliary_vector(attachment.auxiliary_vector.clone());
+    IS_BOOTING.set(true);
     *lock(&UNDECIDED) = Some(attachment);
     true
 }
@@ -33,7 +37,13 @@ pub fn enter_programs_folder() {
     }
 }
 
+/// Under Pin, the tool's `main` runs on the program's first thread.
+pub fn stands_for_first_thread() -> bool {
+    IS_BOOTING.get()
+}
+
 pub fn commit() {
+    IS_BOOTING.set(false);
     lock(&UNDECIDED).take();
 }
 
@@ -47,8 +57,14 @@ pub fn decline(cause: &str) {
 
 /// Says why the attach has failed, with the words that scripts look for.
 pub fn refuse(failure: &str) -> ! {
-    let hint =
-        if failure.ends_with("under Cotter already") { " (Pin is already attached)" } else { "" };
+    let hint = match failure {
+        _ if failure.ends_with("under Cotter already") => " (Pin is already attached)",
+        _ if failure.ends_with("first thread has ended") => {
+            " (The main thread of the application is a zombie thread. \
+            Pin can't attach to an application which its main thread is a zombie thread)"
+        }
+        _ => "",
+    };
     fail!("{}{hint}", failure.replacen("cannot attach", "Could not attach", 1))
 }
 

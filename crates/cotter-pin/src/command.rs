@@ -18,6 +18,8 @@ Usage: pin [SWITCHES] [-t TOOL.so [TOOL'S SWITCHES]] -- PROGRAM [ARGUMENTS]
 General switches
   -t64 TOOL.so                The tool for 64-bit programs, when that of -t is for 32-bit ones
   -follow_execv               Run the programs that this one executes under the tool too
+  -probe                      Use probe mode, whichever way the tool starts the program
+  -mesgon log_probe           Log why each probe that fails is refused
   -logfile FILE               Where errors are logged (pin.log); -unique_logfile adds the pid
   -error_file FILE            Write errors there, as XML; -unique_error_file adds the pid
   -pause_tool SECONDS         Print the pid and wait, so that a debugger can attach
@@ -48,8 +50,8 @@ Memory switches
 const IDLE_FLAGS: &str = "ifeellucky mt xyzzy slow_asserts smc_support smc_strict smc_check_all \
     statistic late_injection inline_bridge jit_all_exits liveness nocmov use_sahf sa_canonical \
     virtual_segments recycle_rtn txrep bridge_save_mxcsr bridge_save_x87 bridge_set_mxcsr \
-    allow_AVX_support log_server";
-const IDLE_SETTINGS: &str = "injection tool_exit_timeout mesgon mesgoff p32 p64 inline_maxlen \
+    allow_AVX_support log_server randomOffsetProbes bridge_save_fp probe_clone_on_posixspawn";
+const IDLE_SETTINGS: &str = "injection tool_exit_timeout mesgoff p32 p64 inline_maxlen \
     max_jit_recursion_level max_rtn region_max_bbls";
 
 /// What the switches before the tool's say.
@@ -63,6 +65,8 @@ pub struct Command {
     pub program: Vec<OsString>,
     pid: Option<u32>,
     pub is_standalone: bool,
+    pub wants_probes: bool,
+    pub logs_probes: bool,
     pub follows_exec: bool,
     pub never_inlines: bool,
     pub explains: bool,
@@ -111,7 +115,7 @@ fn parse(line: Vec<OsString>) -> Command {
     let mut command =
         Command { program: line.iter().skip(end + 1).cloned().collect(), ..Command::default() };
     let (mut log, mut errors, mut wants_help) = (None, None, false);
-    let (mut is_log_unique, mut are_errors_unique, mut obstacle) = (false, false, None);
+    let (mut is_log_unique, mut are_errors_unique) = (false, false);
     let mut switches = line[..end].iter().enumerate().skip(1).peekable();
     while let Some((position, switch)) = switches.next() {
         let switch = switch.to_string_lossy();
@@ -167,10 +171,8 @@ fn parse(line: Vec<OsString>) -> Command {
                 command.memory.layout.stack_size = Some(number(take(false)).saturating_mul(1024))
             }
             "assert_check_inline" => command.checks_inlining = flag(take(true)),
-            "probe" if flag(take(true)) => {
-                obstacle = Some("-probe is not supported: Cotter has no probe mode yet".into())
-            }
-            "probe" => {}
+            "probe" => command.wants_probes = flag(take(true)),
+            "mesgon" => command.logs_probes |= take(false) == "log_probe",
             "pid" => command.pid = Some(number(take(false)) as u32),
             "appdebug" => {
                 let (mode, is_set) = (&mut *lock(&debugger::MODE), flag(take(true)));
@@ -206,7 +208,6 @@ fn parse(line: Vec<OsString>) -> Command {
         lock(&PIN_LOG).write(format!("{}\n", version()).as_bytes());
     }
     errors.into_iter().for_each(|path| lock(&ERROR_FILE).name(path, are_errors_unique));
-    obstacle.inspect(|message: &String| fail!("{message}"));
     Command { line, ..command }
 }
 

@@ -48,6 +48,12 @@ pub fn begin_run() {
     IS_DETACHING.store(false, Relaxed);
 }
 
+pub fn note_end(exit: Exit) {
+    IS_REPLACED.store(exit == Exit::Exec, Relaxed);
+    IS_DETACHING.store(exit == Exit::Detach, Relaxed);
+    IS_ENDING.store(!matches!(exit, Exit::Exec | Exit::Detach), Relaxed);
+}
+
 pub fn is_ending() -> bool {
     IS_ENDING.load(Relaxed)
 }
@@ -264,10 +270,8 @@ impl Tool for Pin {
     }
 
     fn about_to_exit(&'static self, exit: Exit) {
-        IS_REPLACED.store(exit == Exit::Exec, Relaxed);
-        IS_DETACHING.store(exit == Exit::Detach, Relaxed);
-        if !matches!(exit, Exit::Exec | Exit::Detach) {
-            IS_ENDING.store(true, Relaxed);
+        note_end(exit);
+        if is_ending() {
             Event::PrepareForFini.announce(&[]);
             Event::UnlockedFini.announce(&[code_of(exit)]);
         }

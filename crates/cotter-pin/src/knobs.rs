@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::constants::*;
 use crate::ffi::{self, Text, lock};
+use crate::insert::probed::ALLOWS_UNSEEN_TARGETS;
 use crate::messages::{TOOL_LOG, fail};
 use crate::text::parse_flag;
 
@@ -132,7 +133,10 @@ pub fn parse(arguments: &[&CStr]) -> bool {
                 | "discard_line_info_all"
                 | "slow_asserts"
                 | "xyzzy"
-                | "statistic",
+                | "statistic"
+                | "randomOffsetProbes"
+                | "probe_clone_on_posixspawn"
+                | "allow_probe_potential_branch_target",
             ) => true,
             _ => {
                 *lock(&COMPLAINT) = format!("E: the tool has no switch {switch}\n");
@@ -150,6 +154,9 @@ pub fn parse(arguments: &[&CStr]) -> bool {
             match name {
                 "logfile" => log = Some(text),
                 "unique_logfile" => is_unique = is_on,
+                "allow_probe_potential_branch_target" => {
+                    ALLOWS_UNSEEN_TARGETS.store(is_on, Relaxed)
+                }
                 "short_name" => crate::images::PREFERS_SHORT_NAMES.store(is_on, Relaxed),
                 _ => {}
             }

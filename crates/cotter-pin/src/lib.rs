@@ -26,6 +26,7 @@ mod locks;
 mod memory;
 mod messages;
 mod pause;
+mod probe_mode;
 mod process;
 mod register_values;
 mod registers;

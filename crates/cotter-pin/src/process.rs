@@ -17,7 +17,7 @@ use crate::ffi::{self, Name, Text};
 use crate::ia32;
 use crate::loader::TOOL_PATH;
 use crate::messages::{console, fail};
-use crate::{attachment, debugger, knobs, locks, memory, threads};
+use crate::{attachment, debugger, knobs, locks, memory, probe_mode, threads};
 
 static HAS_CONCURRENT_SYSTEM_CALLS: AtomicBool = AtomicBool::new(false);
 static HAS_STARTED: AtomicBool = AtomicBool::new(false);
@@ -54,6 +54,15 @@ pub extern "C" fn PIN_SetAllowedConcurrentCallbacks(configuration: &mut u32, kin
 }
 
 pub extern "C" fn PIN_StartProgram(configuration: Option<&u32>) -> ! {
+    if command().wants_probes {
+        probe_mode::PIN_StartProgramProbed();
+    }
+    probe_mode::refuse_probed_callbacks();
+    HAS_CONCURRENT_SYSTEM_CALLS.store(configuration == Some(&PIN_CALLBACK_TYPE_SYSCALL), Relaxed);
+    start(Pin)
+}
+
+pub fn start(tool: impl cotter::Tool) -> ! {
     let command = command();
     let mut options = match command.target() {
         Some(pid) => Options::for_process(pid),
@@ -64,7 +73,6 @@ pub extern "C" fn PIN_StartProgram(configuration: Option<&u32>) -> ! {
     debugger::configure(&mut options);
     attachment::commit();
     HAS_STARTED.store(true, Relaxed);
-    HAS_CONCURRENT_SYSTEM_CALLS.store(configuration == Some(&PIN_CALLBACK_TYPE_SYSCALL), Relaxed);
     // A handler, or a debugger, must see the routine's own code and registers.
     options.no_inline =
         command.never_inlines || command.pause > 0 || Event::InternalException.is_wanted();
@@ -75,7 +83,7 @@ pub extern "C" fn PIN_StartProgram(configuration: Option<&u32>) -> ! {
     options.explain = command.explains;
     options.cache_size = crate::cache::limit();
     crate::exceptions::prepare();
-    let failure = cotter::try_run(Pin, &options, &ReportOptions::default());
+    let failure = cotter::try_run(tool, &options, &ReportOptions::default());
     command.target().inspect(|_| attachment::refuse(&failure));
     // Scripts look for the C library's spelling of the reason.
     let (program, reason) = failure.rsplit_once(": ").unwrap_or(("Cotter", &failure));
@@ -142,6 +150,12 @@ pub extern "C" fn PIN_GetPid() -> u32 {
     std::process::id()
 }
 
+/// Cotter's, until the program has been loaded.
+pub fn own_auxiliary_vector() -> Vec<[u64; 2]> {
+    let own = std::fs::read("/proc/self/auxv").unwrap_or_default();
+    own.chunks_exact(16).map(bytemuck::pod_read_unaligned).collect()
+}
+
 pub fn set_auxiliary_vector(entries: Vec<[u64; 2]>) {
     AUXILIARY_VECTOR.get_or_init(|| entries.into_iter().take_while(|it| it[0] != 0).collect());
 }
@@ -170,10 +184,7 @@ pub extern "C" fn PIN_GetAuxVectorValue(kind: u64, is_found: Option<&mut bool>) 
             )
         }
         // The others describe the machine and the user, and so are the same as Cotter's.
-        None => {
-            let own = std::fs::read("/proc/self/auxv").unwrap_or_default();
-            find(&own.chunks_exact(16).map(bytemuck::pod_read_unaligned).collect::<Vec<_>>())
-        }
+        None => find(&own_auxiliary_vector()),
     };
     is_found.into_iter().for_each(|place| *place = value.is_some());
     value.unwrap_or(0)

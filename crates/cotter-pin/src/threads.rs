@@ -146,6 +146,10 @@ pub fn start(thread: &mut Thread) {
         context.apply(thread);
         thread.state().parent = parent;
     }
+    let_tool_threads_run();
+}
+
+pub fn let_tool_threads_run() {
     PIN_SemaphoreSet(&HAS_STARTED);
 }
 
@@ -187,6 +191,9 @@ pub extern "C" fn PIN_ThreadUid() -> u64 {
 }
 
 pub extern "C" fn PIN_GetTid() -> u32 {
+    if crate::attachment::stands_for_first_thread() {
+        return std::process::id();
+    }
     rustix::thread::gettid().as_raw_pid() as u32
 }
 
@@ -195,7 +202,7 @@ pub extern "C" fn PIN_GetParentTid() -> u32 {
 }
 
 pub extern "C" fn PIN_IsApplicationThread() -> bool {
-    cotter::thread_id().is_some()
+    cotter::thread_id().is_some() || cotter::probe::is_on_program_thread()
 }
 
 pub extern "C" fn PIN_Sleep(milliseconds: u32) {

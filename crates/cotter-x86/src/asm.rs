@@ -12,7 +12,7 @@ const ADDRESS_SIZE_PREFIX: u8 = 0x67;
 /// Has no effect in 64-bit code, so it pads an instruction for free.
 const CS_PREFIX: u8 = 0x2e;
 pub(crate) const JMP_REL32: u8 = 0xe9;
-const CALL_REL32: u8 = 0xe8;
+pub(crate) const CALL_REL32: u8 = 0xe8;
 pub(crate) const JMP_REL8: u8 = 0xeb;
 pub(crate) const NOP_5: [u8; 5] = [0x0f, 0x1f, 0x44, 0x00, 0x00];
 const INT3: u8 = 0xcc;
@@ -492,6 +492,10 @@ impl Assembler {
         self.with_register(Width::Dword, &[0xff], 4, register);
     }
 
+    pub fn call_register(&mut self, register: Gpr) {
+        self.with_register(Width::Dword, &[0xff], 2, register);
+    }
+
     pub fn call_through(&mut self, mem: Mem) {
         self.with_memory(Width::Dword, &[0xff], 2, mem);
     }
@@ -603,6 +607,13 @@ impl Assembler {
 fn prefix_count(instruction: &[u8]) -> usize {
     let is_prefix = |byte: &&u8| matches!(byte, 0x26 | 0x2e | 0x36 | 0x3e | 0x40..=0x4f | 0x64..=0x67 | 0xf0 | 0xf2 | 0xf3);
     instruction.iter().take_while(is_prefix).count()
+}
+
+/// The indirect jump with the same operand as an indirect call.
+pub(crate) fn call_as_jump(call: &[u8]) -> Vec<u8> {
+    let mut jump = call.to_vec();
+    jump[prefix_count(call) + 1] ^= (2 ^ 4) << 3;
+    jump
 }
 
 /// Makes `instruction` use neither FS nor GS.

@@ -18,6 +18,7 @@ pub mod lower;
 pub mod marks;
 mod names;
 pub mod patch;
+pub mod probe;
 mod register;
 pub mod rseq;
 pub mod slots;

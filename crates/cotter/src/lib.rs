@@ -19,6 +19,7 @@
 //! | Call C functions from traces | [`raw`] |
 //! | Keep routines small | [`stop_inlining`], [`Tool::SEES_HOT_TRACES`] |
 //! | Write a file for each process | [`OutputName`], [`keep_across_exec`] |
+//! | Run natively, with probes in a few routines | [`probe`] |
 //! | Test a tool | [`testing`] |
 
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu")))]
@@ -51,12 +52,12 @@ pub use api::image::{Image, ImageRole, image_at, images};
 pub use api::listing::{Listing, Original};
 pub use api::options::{Options, ReportOptions};
 pub use api::output_name::{OutputName, is_first_process};
-pub use api::raw;
 pub use api::report::{Exit, Format, Report};
 pub use api::site::{Destination, Site};
 pub use api::thread::{StoppedThread, Thread};
 pub use api::tool::{Tool, main, main_with, run, try_run};
 pub use api::tool_register::ToolRegister;
+pub use api::{probe, raw};
 pub use cotter_image::{self as image, Image as ImageFile, Routine};
 pub use cotter_x86::{
     Address, Architecture, Element, Extension, Gpr, Instruction as Decoded, MemoryKind,

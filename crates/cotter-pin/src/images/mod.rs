@@ -116,7 +116,8 @@ impl Tables {
             }
             Some(ImageRole::Library) => {
                 // After an attach, the loader's path can only be inferred.
-                let opened = crate::threads::state().and_then(|state| state.opened.take());
+                let opened = crate::threads::state()
+                    .map_or_else(cotter::probe::take_opened_path, |state| state.opened.take());
                 opened.or_else(|| Some(file.path().with_file_name(file.soname()?)))
             }
             _ => None,

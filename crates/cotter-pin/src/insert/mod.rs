@@ -4,6 +4,7 @@ mod arguments;
 pub mod buffers;
 mod elements;
 pub mod list;
+pub mod probed;
 pub mod prototypes;
 pub mod replacement;
 pub mod scattered;

@@ -22,7 +22,11 @@ use crate::threads::{CONDITION, CONTEXT_MODE, Thread, own_state};
 const ON_STACK: usize = 32;
 
 /// Calls host code with any arguments, and puts its result where the program expects one.
-fn call_natively(function: u64, integers: impl Fn(usize) -> u64, floats: [f64; 8]) -> (u64, f64) {
+pub(super) fn call_natively(
+    function: u64,
+    integers: impl Fn(usize) -> u64,
+    floats: [f64; 8],
+) -> (u64, f64) {
     #[repr(C)]
     struct Stack([u64; ON_STACK]);
     /// It comes back in RAX and XMM0.
@@ -166,6 +170,11 @@ pub extern "C" fn cotter_call_application(
     how: Option<&u32>,
     list: &mut VaList,
 ) {
+    if crate::probe_mode::is_on() {
+        fail!(
+            "PIN_CallApplicationFunction is not supported in probe mode: call RTN_Funptr's pointer"
+        );
+    }
     let returned = Type::read(list);
     if returned.is_float() && crate::ia32::is_target() && how.is_none_or(|flags| flags & 1 == 0) {
         fail!(

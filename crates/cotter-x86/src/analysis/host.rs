@@ -58,7 +58,7 @@ impl fmt::Display for Obstacle {
 
 /// The host marks an access that may fault with an ES prefix, which does nothing, and which
 /// compilers never emit. Inlined copies keep it.
-pub(super) fn is_guarded(raw: &Instruction) -> bool {
+pub(crate) fn is_guarded(raw: &Instruction) -> bool {
     raw.segment_prefix() == iced_x86::Register::ES
 }
 
@@ -70,7 +70,7 @@ pub fn guarded_size(code: &[u8]) -> Option<usize> {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Decoded {
+pub(crate) struct Decoded {
     pub raw: Instruction,
     /// It can run with the guest's stack, FS base, x87 state and upper vector halves in place.
     pub is_portable: bool,
@@ -81,7 +81,7 @@ pub(super) struct Decoded {
 
 /// The instructions seen so far.
 #[derive(Default)]
-pub(super) struct HostCode {
+pub(crate) struct HostCode {
     decoded: FxHashMap<u64, Option<Decoded>>,
     is_small: FxHashMap<u64, bool>,
 }

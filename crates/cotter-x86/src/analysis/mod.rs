@@ -25,6 +25,7 @@ mod vectors;
 
 pub use compiler::{Compiler, Explanation, Treatment};
 pub use host::{Host, Obstacle, guarded_size};
+pub(crate) use host::{HostCode, is_guarded};
 pub(crate) use ir::{Block, End, Native, Op, Source};
 pub use plan::Plan;
 pub(crate) use plan::{Invocation, Step, Steps};

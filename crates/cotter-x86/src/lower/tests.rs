@@ -12,7 +12,7 @@ use crate::analysis::{Action, Argument, Call, Compiler, Edit, Host, Input, Plan,
 use crate::{DecodedTrace, Dialect, Instruction, Vendor, sweep};
 
 const GUEST: u64 = 0x40_1000;
-const ROUTINE: u64 = 0x2000_0000;
+pub(crate) const ROUTINE: u64 = 0x2000_0000;
 const NEAR: u64 = 0x1000_0000;
 const FAR: u64 = 0x7f00_0000_0000;
 
@@ -25,7 +25,9 @@ macro_rules! code {
     }};
 }
 
-struct Routine(Vec<u8>);
+pub(crate) use code;
+
+pub(crate) struct Routine(pub Vec<u8>);
 
 impl Host for Routine {
     fn read_constant(&self, address: u64, into: &mut [u8]) -> bool {

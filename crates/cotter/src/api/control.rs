@@ -17,7 +17,7 @@ use crate::engine::regions::Region;
 use crate::engine::{self, Engine, Seat};
 use crate::linux::descriptors::Role;
 use crate::linux::mapping::PAGE;
-use crate::linux::{memory, signal};
+use crate::linux::{memory, probing, signal};
 use crate::x86::{Local, read_slot};
 
 /// The program has no memory at an address, or none that allows the access.
@@ -265,6 +265,9 @@ pub fn take_kept_file() -> io::Result<File> {
 /// Ends the program as if it had called `_exit`, with all the events of that. Do not call it from
 /// those events or from [`Tool::trace`](crate::Tool::trace).
 pub fn exit(status: u8) -> ! {
+    if probing::is_on() {
+        probing::exit(status);
+    }
     // SAFETY: it is the calling thread, and the frames that use it never resume.
     if let Some(thread) = Local::current().seat.get().and_then(|seat| unsafe { seat.occupant() }) {
         thread.exit_now(status);

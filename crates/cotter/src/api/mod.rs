@@ -12,6 +12,7 @@ pub mod image;
 pub mod listing;
 pub mod options;
 pub mod output_name;
+pub mod probe;
 pub mod raw;
 mod registers;
 pub mod report;

@@ -10,6 +10,7 @@ use cotter_x86::slots::MAX_ARGUMENTS;
 
 use crate::linux::host_memory::HostMemory;
 use crate::linux::mapping::PAGE;
+use crate::linux::{memory, probing};
 use crate::x86::guarded;
 use crate::{Tool, ToolRegister, arg};
 
@@ -104,7 +105,8 @@ impl Call {
 pub unsafe fn copy(to: *mut u8, from: *const u8, length: usize) -> usize {
     // SAFETY: the caller vouches for the destination.
     unsafe {
-        if guarded::copy_small(to, from, length) { length } else { copy_pages(to, from, length) }
+        let is_done = !probing::is_on() && guarded::copy_small(to, from, length);
+        if is_done { length } else { copy_pages(to, from, length) }
     }
 }
 
@@ -118,7 +120,7 @@ unsafe fn copy_pages(to: *mut u8, from: *const u8, length: usize) -> usize {
         let room = |address: u64| (PAGE - address % PAGE) as usize;
         let part = (length - done).min(room(to as u64)).min(room(from as u64));
         // SAFETY: the caller vouches for the destination, and a fault is caught.
-        if !unsafe { guarded::copy(to, from, part) } {
+        if !unsafe { memory::copy(to, from, part) } {
             break;
         }
         done += part;

@@ -151,6 +151,12 @@ pub trait Tool: Sized + Send + Sync + 'static {
     fn finish(&'static self, report: &mut Report) -> io::Result<()> {
         Ok(())
     }
+
+    /// Only [`Probing`](crate::probe::Probing) has one.
+    #[doc(hidden)]
+    fn probe_tool(&'static self) -> Option<&'static dyn crate::probe::ProbeTool> {
+        None
+    }
 }
 
 /// No tool at all.

@@ -62,7 +62,7 @@ impl Thread {
     }
 
     fn look_up(&mut self, target: Target, arrival: Option<Arrival>) -> Result<u64, Box<Fault>> {
-        self.announce_images(|image| image.range().contains(&target.address));
+        crate::linux::images::announce(|image| image.range().contains(&target.address));
         let mut space = engine().space();
         let known = space.cache.current().contents().find(target);
         let runner = known.map_or_else(|| space.translate(target), Ok)?;

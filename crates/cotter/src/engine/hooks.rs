@@ -9,6 +9,7 @@ use cotter_x86::{DecodedTrace, Version};
 use super::{Thread, engine};
 use crate::api::Requests;
 use crate::linux::mapping::PAGE;
+use crate::probe::ProbeTool;
 use crate::x86::Local;
 use crate::{
     ContextChange, Delivery, Exec, Exit, Fork, Image, Registers, Report, Signal, StoppedThread,
@@ -19,6 +20,7 @@ pub trait Hooks: Sync {
     fn tool_type(&self) -> TypeId;
     fn spans_exec(&self) -> bool;
     fn prints(&self) -> bool;
+    fn probe_tool(&'static self) -> Option<&'static dyn ProbeTool>;
     fn sees_hot_traces(&self) -> bool;
     fn trace(
         &'static self,
@@ -69,6 +71,10 @@ impl<T: Tool> Hooks for T {
 
     fn prints(&self) -> bool {
         T::PRINTS
+    }
+
+    fn probe_tool(&'static self) -> Option<&'static dyn ProbeTool> {
+        Tool::probe_tool(self)
     }
 
     fn sees_hot_traces(&self) -> bool {

@@ -80,7 +80,7 @@ pub fn lock_across_forks<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// Runs `fork` while no thread of the tool's holds a lock.
-pub(super) fn exclusively<T>(fork: impl FnOnce() -> T) -> T {
+pub fn exclusively<T>(fork: impl FnOnce() -> T) -> T {
     let _all = FORKS.write().unwrap_or_else(PoisonError::into_inner);
     fork()
 }

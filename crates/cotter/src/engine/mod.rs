@@ -25,7 +25,7 @@ use std::sync::{Mutex, OnceLock};
 
 pub use hooks::{Hooks, as_tool};
 pub use lifecycle::flush_tool_output;
-pub use locks::{Locked, lock, lock_across_forks};
+pub use locks::{Locked, exclusively, lock, lock_across_forks};
 pub use process::Process;
 pub use seat::Seat;
 pub use space::{Space, SpaceGuard, overlap};

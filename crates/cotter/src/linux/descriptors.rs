@@ -91,6 +91,17 @@ impl Descriptors {
         self.numbers().any(|own| own == fd) || super::tool_descriptors::contains(fd)
     }
 
+    /// The runs of numbers from `first` to `last` that are not reserved, or `None` if that is all.
+    pub fn around_reserved(&self, first: u32, last: u32) -> Option<Vec<[u64; 2]>> {
+        let (first, last) = (u64::from(first), u64::from(last));
+        let reserved = self.numbers().chain(super::tool_descriptors::all()).map(|fd| fd as u64);
+        let mut reserved: Vec<_> = reserved.filter(|fd| (first..=last).contains(fd)).collect();
+        reserved.sort_unstable();
+        let starts = [first].into_iter().chain(reserved.iter().map(|fd| fd + 1));
+        let runs = starts.zip(reserved.iter().copied().chain([last + 1])).filter(|it| it.0 < it.1);
+        (!reserved.is_empty()).then(|| runs.map(|(start, end)| [start, end - 1]).collect())
+    }
+
     /// Whether the guest's using `fd` means that it may soon want one of these.
     pub fn is_near(&self, fd: RawFd) -> bool {
         self.numbers().any(|own| (own - MARGIN..=own).contains(&fd))
@@ -133,7 +144,8 @@ impl Descriptors {
     pub fn set_inheritable(&self, inheritable: bool) {
         let flags = if inheritable { FdFlags::empty() } else { FdFlags::CLOEXEC };
         for fd in self.numbers() {
-            fcntl_setfd(borrow(fd), flags).expect("the guest cannot close it");
+            // A program that runs natively may have closed it.
+            let _ = fcntl_setfd(borrow(fd), flags);
         }
     }
 

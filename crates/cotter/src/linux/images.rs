@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use super::mapping::{FileView, PAGE};
 use super::memory;
-use crate::engine::{Thread, as_tool, engine, lock, overlap, standing};
+use crate::engine::{as_tool, engine, lock, overlap, standing};
 use crate::{Image, ImageFile, ImageRole};
 
 /// In the order of loading.
@@ -64,21 +64,19 @@ pub fn note_mapping(fd: BorrowedFd, address: u64, offset: u64, role: ImageRole) 
     }
 }
 
-impl Thread {
-    /// Tells the tool of the new images that `is_due` accepts. A loader has finished mapping one when
-    /// it closes a file, and at the latest when the image's code is about to run.
-    pub fn announce_images(&mut self, is_due: impl Fn(&Image) -> bool) {
-        if !HAS_PENDING.load(Acquire) {
-            return;
-        }
-        let mut pending = lock(&PENDING);
-        let due: Vec<_> = pending.extract_if(.., |image| is_due(image)).collect();
-        HAS_PENDING.store(!pending.is_empty(), Release);
-        drop(pending);
-        for image in due {
-            lock(&LOADED).push(image.clone());
-            as_tool(|| engine().tool.image_loaded(&image));
-        }
+/// Tells the tool of the new images that `is_due` accepts. A loader has finished mapping one when
+/// it closes a file, and at the latest when the image's code is about to run.
+pub fn announce(is_due: impl Fn(&Image) -> bool) {
+    if !HAS_PENDING.load(Acquire) {
+        return;
+    }
+    let mut pending = lock(&PENDING);
+    let due: Vec<_> = pending.extract_if(.., |image| is_due(image)).collect();
+    HAS_PENDING.store(!pending.is_empty(), Release);
+    drop(pending);
+    for image in due {
+        lock(&LOADED).push(image.clone());
+        as_tool(|| engine().tool.image_loaded(&image));
     }
 }
 

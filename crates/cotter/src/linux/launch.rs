@@ -208,6 +208,11 @@ pub fn launch(
     if let Some(missing) = features::missing() {
         return Err(format!("needs {missing}").into());
     }
+    if tool.probe_tool().is_some() && options.gdb.is_some() {
+        return Err("a program in probe mode runs natively, so attach GDB to it directly"
+            .to_owned()
+            .into());
+    }
     match options.pid {
         _ if attach::is_visit() => attach::host_visit(tool, |given| Settings {
             host_environment: given.host_environment.clone(),

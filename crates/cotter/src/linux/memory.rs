@@ -10,20 +10,38 @@ use rustix::io::Errno;
 use rustix::mm::{self, MapFlags, ProtFlags};
 
 use super::mapping::PAGE;
+use super::{probing, sys};
 use crate::Architecture;
 use crate::engine::Space;
 use crate::engine::regions::Region;
 use crate::x86::{architecture, guarded, vector};
 
+/// Returns whether every byte was copied.
+///
+/// # Safety
+/// Writing at `to`, if it is possible, must be sound.
+pub unsafe fn copy(to: *mut u8, from: *const u8, length: usize) -> bool {
+    // SAFETY: the caller says so.
+    unsafe {
+        if !probing::is_on() {
+            return guarded::copy(to, from, length);
+        }
+        // The handler for faults is the program's, so the kernel must do it.
+        let [to, from] = [to as u64, from as u64].map(|start| [start, length as u64]);
+        let arguments = [sys::tid(), sys::address_of(&to), 1, sys::address_of(&from), 1, 0];
+        sys::call(libc::SYS_process_vm_readv, &arguments) == Ok(length as u64)
+    }
+}
+
 pub fn read_bytes(address: u64, into: &mut [u8]) -> Result<(), Errno> {
     // SAFETY: the destination is valid, and a bad source only fails.
-    let copied = unsafe { guarded::copy(into.as_mut_ptr(), address as *const u8, into.len()) };
+    let copied = unsafe { copy(into.as_mut_ptr(), address as *const u8, into.len()) };
     copied.then_some(()).ok_or(Errno::FAULT)
 }
 
 pub fn write_bytes(address: u64, from: &[u8]) -> Result<(), Errno> {
     // SAFETY: the source is valid, and the destination is where the guest asked for it.
-    let copied = unsafe { guarded::copy(address as *mut u8, from.as_ptr(), from.len()) };
+    let copied = unsafe { copy(address as *mut u8, from.as_ptr(), from.len()) };
     copied.then_some(()).ok_or(Errno::FAULT)
 }
 

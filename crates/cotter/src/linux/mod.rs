@@ -19,6 +19,7 @@ pub mod mapping;
 mod maps;
 pub mod memory;
 pub mod output;
+pub mod probing;
 pub mod restartable;
 pub mod seccomp;
 pub mod signal;

@@ -10,7 +10,7 @@ use super::handoff::{Handoff, Settings};
 use super::launch::Failure;
 use super::loader::{Command, Executable, Image, Refusal};
 use super::signal::{Actions, ThreadSignals};
-use super::{ThreadState, host_tls, inherited, sys};
+use super::{ThreadState, host_tls, inherited, probing, sys};
 use crate::debugger;
 use crate::engine::{Engine, Hooks, Process, Seat, Space, Thread, engine};
 use crate::message::fatal;
@@ -27,11 +27,14 @@ pub fn start(tool: &'static dyn Hooks, handoff: Handoff) -> Result<Infallible, F
     let room = limits.lift();
     // SAFETY: the handoff passes ownership.
     let file = unsafe { descriptors::own(handoff.program) };
-    let load = || -> Result<Image, Refusal> {
-        descriptors.keep(Role::Program, &file)?;
-        Image::load(&Executable::parse(file)?, &mut space)
-    };
-    let image = load().map_err(|refusal| Failure::of_program(&name, &refusal))?;
+    let refused = |refusal: Refusal| Failure::of_program(&name, &refusal);
+    descriptors.keep(Role::Program, &file).map_err(|error| refused(error.into()))?;
+    let executable = Executable::parse(file).map_err(refused)?;
+    if let Some(cause) = tool.probe_tool().and_then(|_| probing::obstacle(&executable)) {
+        return Err(format!("{}: {cause}", name.display()).into());
+    }
+    let image = Image::load(&executable, &mut space).map_err(refused)?;
+    drop(executable);
     drop(room);
 
     inherited::get().restore();
@@ -65,6 +68,7 @@ pub(super) fn start_engine(
     crate::api::freeze_lasting_counters();
     Seat::set_owner(process);
     Engine::start(tool, settings, space);
+    probing::start(engine());
     std::panic::set_hook(Box::new(crate::blame::panicked));
 }
 
@@ -89,6 +93,9 @@ fn begin(
         thread.context.flatten_segments();
     }
     saved.inspect(|saved| thread.tell_tool(|tool, _| tool.restore(saved)));
+    if probing::is_on() {
+        thread.start_natively();
+    }
     thread.start_program();
     thread.run()
 }
@@ -97,7 +104,7 @@ impl Thread {
     /// Tells the tool of the program, and of this its first thread.
     pub(super) fn start_program(&mut self) {
         self.start_debugger();
-        self.announce_images(|_| true);
+        super::images::announce(|_| true);
         self.tell_tool(|tool, _| tool.program_start());
         self.start_for_tool();
     }

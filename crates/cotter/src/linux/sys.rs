@@ -123,6 +123,12 @@ pub fn thread_exists(tid: u64) -> bool {
     unsafe { call(libc::SYS_tgkill, &[pid(), tid, 0]) }.is_ok()
 }
 
+/// The same for a thread of any process.
+pub fn task_exists(tid: u64) -> bool {
+    // SAFETY: signal 0 is not sent.
+    Err(Errno::SRCH) != unsafe { call(libc::SYS_tkill, &[tid, 0]) }
+}
+
 /// Waits for something that is about to happen, if it is going to. Returns whether it has.
 pub fn await_briefly(mut has_happened: impl FnMut() -> bool) -> bool {
     let deadline = std::time::Instant::now() + std::time::Duration::from_millis(200);

@@ -1,6 +1,7 @@
 //! The engine's dealings with the processor.
 
 mod architecture;
+pub mod bridge;
 mod emulate;
 pub mod features;
 pub mod frame_image;

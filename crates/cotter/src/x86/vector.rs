@@ -22,6 +22,8 @@ const PROTECTION_KEYS: u32 = 1 << 9;
 pub const X87_BYTES: usize = 160;
 const X87_ADDRESS: usize = 8;
 pub(super) const HEADER: usize = 512;
+/// Where a state has the header of its XSAVE image. Saving counts on the zeros there.
+pub(super) const STATE_HEADER: usize = offset_of!(VectorState, x87) + HEADER;
 pub(super) const DEFAULT_MXCSR: u32 = 0x1f80;
 pub(super) const DEFAULT_X87_CONTROL: u16 = 0x37f;
 

@@ -56,6 +56,14 @@ pub fn add(suite: &mut Suite) {
         assert!(stderr.starts_with(&format!("malloc(12345) = {block}\n")), "{stderr}");
         assert!(stderr.ends_with(&format!("free({block})\n")), "{stderr}");
     });
+    suite.test("examples::probes", |options| {
+        assert_eq!(
+            run("probe_count --routine twice", options, "library_calls.c").report,
+            "3 calls\n"
+        );
+        let report = run("probe_malloc", options, "library_calls.c").report;
+        assert!(report.split(' ').next().unwrap().parse::<u64>().unwrap() >= 12345, "{report}");
+    });
     let changes = [
         ("replace --routine twice --with -4", " -4 -4 -4"),
         ("inject_fault --routine twice --nth 2 --bit 4", " 2 20 6"),

@@ -9,6 +9,8 @@ mod examples;
 mod failures;
 mod operands;
 mod points;
+mod probes;
+mod probes_live;
 mod support;
 mod threads;
 mod widths;
@@ -29,6 +31,8 @@ fn main() -> ExitCode {
         failures::add,
         operands::add,
         points::add,
+        probes::add,
+        probes_live::add,
         threads::add,
         widths::add,
     ];

@@ -9,12 +9,13 @@ use rustix::thread::futex;
 
 use super::landing::{self, Landing};
 use super::obstacle::Obstacle;
-use super::survey;
 use super::tracer::{Berth, Captured, Selection, Tracee};
+use super::{probed, survey};
 use crate::engine::{Process, Seat, Thread, engine, lock, lock_across_forks};
 use crate::linux::mapping::{Mapping, PAGE};
+use crate::linux::probing::worker::ClosedBorder;
 use crate::linux::signal::{SignalSet, ThreadSignals};
-use crate::linux::{ThreadState, host_threads, sys};
+use crate::linux::{ThreadState, host_threads, probing, sys};
 use crate::x86::handover::{self, Arrival};
 use crate::x86::kernel_call::{self, Child};
 use crate::x86::{Registers, fs_base};
@@ -56,6 +57,8 @@ pub struct Takeover {
     process: Arc<Process>,
     berths: Vec<Berth>,
     rseq_signatures: Vec<u32>,
+    /// The threads that have been left in a probe.
+    passed: Vec<u32>,
 }
 
 impl Takeover {
@@ -67,7 +70,7 @@ impl Takeover {
         let rseq_signatures = threads.iter().filter_map(|it| Some(it.rseq?.1)).collect();
         let berths =
             threads.into_iter().map(|it| make_berth(process, it)).collect::<Result<_, _>>()?;
-        Ok(Self { process: Arc::clone(process), berths, rseq_signatures })
+        Ok(Self { process: Arc::clone(process), berths, rseq_signatures, passed: Vec::new() })
     }
 
     pub fn berths(&self) -> Vec<Berth> {
@@ -86,8 +89,18 @@ impl Takeover {
         let room = lock(&process.limits).lift();
         survey::note_all(&mut space, &bytemuck::pod_collect_to_vec(auxiliary_vector));
         drop((room, space));
+        let _border = probing::is_on().then(ClosedBorder::new);
         advance(stage::COMPLETE);
+        if probing::is_on() {
+            probed::see_off(&process, &self.passed, || ());
+        }
         process
+    }
+
+    /// The same in probe mode, for a process that the host knows already.
+    pub fn complete_again(self) {
+        self.process.actions.adopt();
+        advance(stage::COMPLETE);
     }
 
     /// Sends back those that have come.
@@ -129,7 +142,9 @@ extern "sysv64" fn arrive(thread: &'static mut Thread) -> ! {
         thread.land();
     }
     sys::set_signal_mask(SignalSet::ASYNCHRONOUS);
-    if is_first {
+    if probing::is_on() {
+        thread.pass_through(is_first, || advance(stage::RUNNING));
+    } else if is_first {
         thread.start_program();
         advance(stage::ANNOUNCED);
     } else {
@@ -154,18 +169,35 @@ pub fn attach_again() -> Result<(), String> {
     }
     process.departure.await_completion();
     let auxiliary_vector = std::fs::read("/proc/self/auxv").map_err(|error| error.to_string())?;
-    let (pid, host_threads) = (sys::pid() as u32, host_threads::all());
-    let selection =
-        Selection { pid, host_threads: Some(&host_threads), unsettled: landing::code() };
-    let takeover = in_other_process(|| {
-        let threads = selection.stop_all(&[])?;
-        let found = threads.iter().map(Tracee::capture).collect::<Result<_, _>>()?;
-        let takeover = Takeover::prepare(&process, found)?;
-        threads.iter().zip(&takeover.berths).try_for_each(|(it, &berth)| it.redirect(berth))?;
-        Ok(takeover)
-    });
+    let border = probing::is_on().then(probed::close_border);
+    let in_host = border.as_ref().map(|it| it.threads_in_host(probed::PATIENCE));
+    let takeover = take_over_self(&process, &in_host.unwrap_or_default());
     takeover.map_err(|it| it.to_string())?.complete(&auxiliary_vector);
     Ok(())
+}
+
+pub(super) fn take_over_self(process: &Arc<Process>, passed: &[u32]) -> Result<Takeover, Obstacle> {
+    with_own_threads(passed, |threads| {
+        let found = threads.iter().map(Tracee::capture).collect::<Result<_, _>>()?;
+        let takeover = Takeover { passed: passed.to_vec(), ..Takeover::prepare(process, found)? };
+        threads.iter().zip(&takeover.berths).try_for_each(|(it, &berth)| it.redirect(berth))?;
+        Ok(takeover)
+    })
+}
+
+/// Gives `work` the program's threads but `passed`, stopped.
+pub(super) fn with_own_threads<T>(
+    passed: &[u32],
+    work: impl FnOnce(Vec<Tracee>) -> Result<T, Obstacle>,
+) -> Result<T, Obstacle> {
+    let (pid, mut host_threads) = (sys::pid() as u32, host_threads::all());
+    host_threads.push(sys::tid() as u32);
+    let selection =
+        Selection { pid, host_threads: Some(&host_threads), unsettled: landing::code() };
+    in_other_process(|| match selection.stop_all(passed) {
+        Err(Obstacle::Missing) if probing::is_on() => work(Vec::new()),
+        threads => work(threads?),
+    })
 }
 
 /// A process cannot trace itself. `work` runs in one that shares its memory, and sends no signal

@@ -9,17 +9,17 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use super::landing::Landing;
-use super::{is_visit, visit};
+use super::{is_visit, probed, visit};
 use crate::Exit;
 use crate::engine::{Process, Seat, Thread, as_tool, engine, lock, lock_across_forks};
 use crate::linux::descriptors::Role;
 use crate::linux::signal::{SignalSet, kick};
-use crate::linux::{host_threads, libc_gate, loader, sys};
+use crate::linux::{host_threads, libc_gate, loader, probing, sys};
 use crate::message::notice;
 use crate::x86::Local;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-enum Stage {
+pub(super) enum Stage {
     /// The threads come to rest.
     #[default]
     Gathering,
@@ -46,7 +46,7 @@ impl Departure {
     }
 
     pub(super) fn await_completion(&self) {
-        self.wait_until(|stage, _| stage == Stage::Complete);
+        self.wait_until(|stage, _| stage == Stage::Complete || !self.is_requested());
     }
 
     pub fn is_complete(&self) -> bool {
@@ -64,7 +64,17 @@ impl Departure {
         self.is_requested.store(true, SeqCst);
     }
 
-    fn begin(&self, stage: Stage) {
+    /// The request cannot be met.
+    pub(super) fn call_off(&self) {
+        self.is_requested.store(false, SeqCst);
+    }
+
+    /// Waits until all threads are through with the stage.
+    pub(super) fn await_all(&self, process: &Process) {
+        self.wait_until(|_, done| done == process.live_threads.load(Acquire));
+    }
+
+    pub(super) fn begin(&self, stage: Stage) {
         *lock_across_forks(&self.progress) = (stage, 0);
         self.changed.notify_all();
     }
@@ -78,7 +88,7 @@ impl Departure {
         }
     }
 
-    fn finish_stage_and_await(&self, next: Stage) {
+    pub(super) fn finish_stage_and_await(&self, next: Stage) {
         lock_across_forks(&self.progress).1 += 1;
         self.changed.notify_all();
         self.wait_until(|stage, _| stage >= next);
@@ -106,7 +116,7 @@ pub fn request() {
     std::thread::spawn(move || {
         conduct(&process);
         // With no thread of its own left, the tool cannot attach again.
-        if is_visit() && host_threads::all().len() == 1 {
+        if is_visit() && process.departure.is_complete() && host_threads::all().len() == 1 {
             visit::end(&process);
         }
     });
@@ -121,9 +131,12 @@ pub(super) fn conclude(process: &Arc<Process>) {
 }
 
 fn conduct(process: &Arc<Process>) {
+    if probing::is_on() {
+        return probed::detach(process);
+    }
     let departure = &process.departure;
     crate::debugger::end(Exit::Detach);
-    let await_all = || departure.wait_until(|_, done| done == process.live_threads.load(Acquire));
+    let await_all = || departure.await_all(process);
     let occupied = Seat::all_of(process).into_iter().filter(|seat| !seat.vacant.load(Acquire));
     occupied.for_each(kick);
     await_all();
@@ -142,7 +155,7 @@ fn conduct(process: &Arc<Process>) {
 }
 
 /// Makes real what the engine has been standing in for.
-fn give_back(process: &Process) {
+pub(super) fn give_back(process: &Process) {
     process.actions.give_back();
     process.descriptors.set_inheritable(false);
     lock(&process.limits).impose();
@@ -191,12 +204,17 @@ impl Thread {
             sys::block_all_signals();
             self.outside_host(|| departure.finish_stage_and_await(Stage::Leaving));
         }
+        drop(process);
+        self.go_native()
+    }
+
+    /// The process has all that the engine stood in for, and there is a landing for this thread.
+    pub(super) fn go_native(&mut self) -> ! {
         sys::block_all_signals();
         self.hand_back_signals();
         self.abort_restartable_sequence();
         self.decide_on_restart();
-        lock(&process.vacancies).add(self.seat);
-        drop(process);
+        lock(&self.process.vacancies).add(self.seat);
         self.land()
     }
 }

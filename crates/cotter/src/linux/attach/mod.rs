@@ -9,6 +9,7 @@ mod boot;
 mod detach;
 mod landing;
 mod obstacle;
+mod probed;
 mod restart;
 mod survey;
 mod tracer;
@@ -17,6 +18,8 @@ mod visitor;
 
 pub use adopt::attach_again;
 pub use detach::{Departure, request as detach};
+pub use probed::{Position, close_border, with_threads_stopped};
 pub use restart::Restart;
+pub(super) use visit::close_descriptors;
 pub use visit::{decline, host_visit, invitation, is_visit};
 pub use visitor::visit;

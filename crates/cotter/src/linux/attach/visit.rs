@@ -21,7 +21,7 @@ use crate::linux::handoff::Settings;
 use crate::linux::limits::Limits;
 use crate::linux::mapping::{Mapping, PAGE};
 use crate::linux::signal::Actions;
-use crate::linux::{host_threads, inherited, sys, tool_descriptors};
+use crate::linux::{host_threads, inherited, probing, sys, tool_descriptors};
 
 /// It holds the number of the socket to the visitor.
 pub const VARIABLE: &str = "COTTER_VISITOR";
@@ -140,7 +140,8 @@ pub fn host_visit(tool: &'static dyn Hooks, settings: impl FnOnce(&Settings) -> 
         socket_at(process.descriptors.number(Role::Visitor).expect("it is kept")).read(&mut [0]);
     detach::conclude(&process);
     engine().space().release_cache();
-    withdraw(&process.descriptors, Seat::have_all_left())
+    let is_unused = Seat::have_all_left() && (!probing::is_on() || probing::rest::vacate());
+    withdraw(&process.descriptors, is_unused)
 }
 
 fn prepare(
@@ -167,7 +168,7 @@ fn prepare(
 }
 
 /// Closes the host's descriptors, and the one that the visitor waits on last.
-pub(super) fn close_descriptors(kept: &Descriptors) {
+pub fn close_descriptors(kept: &Descriptors) {
     crate::engine::flush_tool_output();
     tool_descriptors::all().for_each(descriptors::close);
     kept.close_all();

@@ -5,7 +5,7 @@ use rustix::io::Errno;
 
 use super::{Call, Outcome};
 use crate::engine::{Thread, lock};
-use crate::linux::{descriptors, memory, tool_descriptors};
+use crate::linux::{descriptors, memory};
 
 /// Whether the call's first argument is a descriptor. These are the calls that a program would
 /// probe, close or change one with.
@@ -65,20 +65,12 @@ impl Thread {
     }
 
     pub(super) fn close_range(&mut self, call: &Call) -> Outcome {
-        let (mut first, last) =
-            (u64::from(call.arguments[0] as u32), u64::from(call.arguments[1] as u32));
-        let reserved =
-            self.process.descriptors.numbers().chain(tool_descriptors::all()).map(|fd| fd as u64);
-        let mut reserved: Vec<_> = reserved.filter(|fd| (first..=last).contains(fd)).collect();
-        if reserved.is_empty() {
+        let [first, last, ..] = call.arguments.map(|it| it as u32);
+        let Some(pieces) = self.process.descriptors.around_reserved(first, last) else {
             return self.forward(call);
-        }
-        reserved.sort_unstable();
-        for end in reserved.into_iter().chain([last + 1]) {
-            if first < end {
-                call.with(0, first).with(1, end - 1).make_now()?;
-            }
-            first = end + 1;
+        };
+        for [first, last] in pieces {
+            call.with(0, first).with(1, last).make_now()?;
         }
         Ok(0)
     }

@@ -34,7 +34,7 @@ fn read_strings(array: u64, pointer_size: usize, room: &mut usize) -> Result<Vec
     Ok(strings)
 }
 
-fn read_command(
+pub fn read_command(
     folder: i32,
     path: &CStr,
     arrays: [u64; 2],

@@ -18,6 +18,7 @@ use cotter_x86::Gpr::{R11, Rax, Rcx};
 use libc::*;
 use rustix::io::Errno;
 
+pub(super) use exec::read_command;
 pub use protections::{granted, let_reading_imply_execution};
 pub use sandbox::UserDispatch;
 
@@ -225,7 +226,7 @@ impl Thread {
             SYS_getrlimit | SYS_setrlimit | SYS_prlimit64 => self.resource_limit(call),
 
             SYS_close => {
-                self.announce_images(|_| true);
+                super::images::announce(|_| true);
                 self.forward(call)
             }
             SYS_close_range => self.close_range(call),

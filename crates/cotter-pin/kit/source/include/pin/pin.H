@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cassert>
+#include <climits>
 #include <cstdarg>
 #include <cstdint>
 #include <cstdio>
@@ -68,6 +69,7 @@ using std::string; using std::stringstream; using std::vector;
 #include "gen/instrumentation.h"
 #include "gen/process.h"
 #include "gen/attachment.h"
+#include "gen/probes.h"
 #include "gen/debugger.h"
 #include "gen/former.h"
 #include "gen/unsupported.h"

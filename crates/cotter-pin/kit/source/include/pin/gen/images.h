@@ -68,7 +68,6 @@ inline IMG IMG_Open(const std::string& path) { return cotter_image_open(path.c_s
 inline ADDRINT IMG_Entry(IMG it) { return IMG_EntryAddress(it); }
 inline UINT32 RTN_Id(RTN it) { return UINT32(it.index); }
 inline INT32 RTN_No(RTN it) { return it.index; }
-inline AFUNPTR RTN_Funptr(RTN it) { return AFUNPTR(RTN_Address(it)); }
 // Routines come only from files, never from a JIT compiler's profiling interface.
 inline BOOL RTN_IsDynamic(RTN) { return FALSE; }
 inline RTN RTN_CreateAt(ADDRINT address, const std::string& name) {
