@@ -24,8 +24,10 @@ impl Lowering<'_> {
         if !self.has_steps {
             return self.allow_dead(GprSet::EMPTY, self.is_uncounted() && !self.body.is_profiled);
         }
-        if node.captures_target() {
-            if !steps.redirects.is_empty() {
+        // Where a redirected branch reads its target is known only once earlier steps have run.
+        let is_redirected = !steps.redirects.is_empty();
+        if node.captures_target() && (!is_redirected || steps.before.is_empty()) {
+            if is_redirected {
                 self.pay_owed();
             }
             self.capture_target();
@@ -43,7 +45,15 @@ impl Lowering<'_> {
         }
         if !steps.before.is_empty() {
             let moment = Moment { rip: Some(node.instruction.address()), is_after: false };
-            steps.before.iter().for_each(|step| self.step(step, moment));
+            for step in &steps.before {
+                if is_redirected && step.uses(Input::Target) {
+                    self.pay_owed();
+                    self.out.marks.observed(false);
+                    self.last_point.1 = true;
+                    self.capture_target();
+                }
+                self.step(step, moment);
+            }
             let is_split = node.instruction.flow == Flow::Repeat && steps.splits_repeat;
             self.out.marks.observed(node.instruction.cannot_be_stepped() && !is_split);
             self.last_point.1 = true;

@@ -38,6 +38,11 @@ fn redirect(image: &Image) {
         for (operand, register) in instruction.memory().zip(registers) {
             instruction.before().call_into(register, operand.address(), |address| address + 256);
             operand.redirect(register);
+            if instruction.is_branch() && operand.is_read() {
+                instruction.before().call((register, arg::Target), |(address, target)| {
+                    assert_eq!(cotter::read_value(address), Ok(target));
+                });
+            }
         }
     }
 }
