@@ -1,14 +1,19 @@
 //! The `cotter` command.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
+mod files;
+#[allow(unsafe_code, reason = "an allocator needs it")]
+mod heap;
+mod help;
 mod pin;
 mod progress;
 mod reading;
 
+use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{Args, Parser};
+use clap::{Args, CommandFactory, Parser};
 use cotter::{Options, ReportOptions, Tool};
 use cotter_tools::{
     CacheOptions, CallTrace, CallTraceOptions, CountOptions, Coverage, CoverageOptions, Icount,
@@ -53,6 +58,10 @@ enum Command {
     Kit(pin::Kit),
     /// Run a pintool, with Pin's command line; see `cotter pin -help`
     Pin,
+    /// Print a script that completes these commands in a shell
+    Completions(help::Completions),
+    /// Write a man page for each of these commands
+    Manpages(help::ManPages),
 }
 
 #[derive(Args)]
@@ -86,12 +95,26 @@ impl<Own: Args> Writing<Own> {
     }
 }
 
+/// The exit status for a command's result. A reader that has seen enough is no failure.
+fn status(result: io::Result<()>) -> ExitCode {
+    match result {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            // Unlike `eprintln!`, this does not panic if stderr is full or closed too.
+            let _ = writeln!(io::stderr(), "cotter: {error}");
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
 fn main() -> ExitCode {
     if let Some(line) = pin::command_line() {
         return cotter_pin::main(line);
     }
     match Command::parse() {
-        Command::Kit(command) => command.run(),
+        Command::Completions(command) => status(command.run(Command::command())),
+        Command::Manpages(command) => status(command.run(Command::command())),
+        Command::Kit(command) => status(command.run()),
         Command::Pin => unreachable!("its command line is Pin's"),
         Command::Run(options) => cotter::run((), &options, &ReportOptions::default()),
         Command::Icount(arguments) => arguments.run(Icount::new),
@@ -103,9 +126,9 @@ fn main() -> ExitCode {
         Command::Coverage(arguments) => arguments.run(Coverage::new),
         Command::Calltrace(arguments) => arguments.run(CallTrace::new),
         Command::Memtrace(arguments) => arguments.run(MemTrace::new),
-        Command::Report(command) => reading::status(command.run()),
-        Command::Gprof(command) => reading::status(command.run()),
-        Command::Pcprofiledump(command) => reading::status(command.run()),
-        Command::Memtracedump(command) => reading::status(command.run()),
+        Command::Report(command) => status(command.run()),
+        Command::Gprof(command) => status(command.run()),
+        Command::Pcprofiledump(command) => status(command.run()),
+        Command::Memtracedump(command) => status(command.run()),
     }
 }

@@ -1,8 +1,8 @@
 //! `cotter kit` and `cotter pin`.
 
 use std::ffi::OsString;
+use std::io;
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 #[derive(clap::Args)]
 pub struct Kit {
@@ -12,10 +12,10 @@ pub struct Kit {
 }
 
 impl Kit {
-    pub fn run(self) -> ExitCode {
-        let Err(error) = cotter_pin::write_kit(&self.folder) else { return ExitCode::SUCCESS };
-        eprintln!("cotter: cannot write a kit in {}: {error}", self.folder.display());
-        ExitCode::FAILURE
+    pub fn run(self) -> io::Result<()> {
+        cotter_pin::write_kit(&self.folder).map_err(|error| {
+            io::Error::other(format!("cannot write a kit in {}: {error}", self.folder.display()))
+        })
     }
 }
 

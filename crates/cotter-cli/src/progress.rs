@@ -1,6 +1,6 @@
 //! A percentage on a terminal. The usual crate for this needs libm, which each `exec` would then load.
 
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, IsTerminal, Read, Write};
 use std::time::{Duration, Instant};
 
 const INTERVAL: Duration = Duration::from_millis(200);
@@ -25,7 +25,7 @@ impl Progress {
     pub fn advance(&mut self, amount: u64) {
         self.done += amount;
         if self.total > 0 && self.drawn_at.elapsed() > INTERVAL {
-            eprint!("\r{:3}%", 100 * self.done / self.total);
+            let _ = write!(io::stderr(), "\r{:3}%", 100 * self.done / self.total);
             (self.drawn_at, self.is_shown) = (Instant::now(), true);
         }
     }
@@ -39,7 +39,7 @@ impl Progress {
 impl Drop for Progress {
     fn drop(&mut self) {
         if self.is_shown {
-            eprint!("\r    \r");
+            let _ = write!(io::stderr(), "\r    \r");
         }
     }
 }

@@ -1,17 +1,14 @@
 //! The commands that read what the profilers, or other programs, have written.
 
-use std::fs::File;
-use std::io::{self, BufReader, BufWriter, IsTerminal, Read, Write};
+use std::io;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use clap::{Args, ValueEnum};
 use cotter_image::Image;
 use cotter_profile::report::{self, Format, View};
-use cotter_profile::{
-    Builder, DEFAULT_MAX_CONTEXTS, PendingFile, Profile, gprof, memtrace, pcprofile,
-};
+use cotter_profile::{Builder, DEFAULT_MAX_CONTEXTS, Profile, gprof, memtrace, pcprofile};
 
+use crate::files::{Output, in_file, read_from};
 use crate::progress::Progress;
 
 #[derive(Args)]
@@ -83,83 +80,8 @@ pub struct MemTraceDump {
     output: Output,
 }
 
-#[derive(Args, Default)]
-struct Output {
-    /// Write to FILE instead of stdout
-    #[arg(short, long, value_name = "FILE")]
-    output: Option<PathBuf>,
-}
-
 fn hexadecimal(text: &str) -> Result<u64, std::num::ParseIntError> {
     u64::from_str_radix(text.trim_start_matches("0x"), 16)
-}
-
-/// An error that already names its file.
-#[derive(Debug, thiserror::Error)]
-#[error("{}: {}", .0.display(), .1)]
-struct InFile(PathBuf, io::Error);
-
-fn in_file(path: &Path) -> impl Fn(io::Error) -> io::Error {
-    move |error| match error.get_ref().is_some_and(|it| it.is::<InFile>()) {
-        true => error,
-        false => io::Error::new(error.kind(), InFile(path.into(), error)),
-    }
-}
-
-/// Names itself in its errors, so that they are not blamed on the input.
-struct Sink<'a, W>(&'a Path, W);
-
-impl<W: Write> Write for Sink<'_, W> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.1.write(bytes).map_err(in_file(self.0))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.1.flush().map_err(in_file(self.0))
-    }
-}
-
-type Out<'a> = BufWriter<Sink<'a, &'a mut dyn Write>>;
-
-impl Output {
-    fn write(
-        &self,
-        is_binary: bool,
-        write: impl FnOnce(&mut Out) -> io::Result<()>,
-    ) -> io::Result<()> {
-        let through = |name: &Path, sink: &mut dyn Write| {
-            let mut out = BufWriter::with_capacity(1 << 16, Sink(name, sink as &mut dyn Write));
-            let written = write(&mut out);
-            written.and(out.flush())
-        };
-        match &self.output {
-            Some(path) => {
-                let mut file = PendingFile::create(path).map_err(in_file(path))?;
-                through(path, &mut file)?;
-                file.commit().map_err(in_file(path))
-            }
-            None if is_binary && self.is_terminal() => {
-                Err(io::Error::other("this format is not for a terminal: give -o FILE"))
-            }
-            None => through("stdout".as_ref(), &mut io::stdout().lock()),
-        }
-    }
-
-    fn is_terminal(&self) -> bool {
-        self.output.is_none() && io::stdout().is_terminal()
-    }
-}
-
-/// Reads a file, or stdin. `read` also gets its length, if that is known.
-fn read_from<R>(
-    path: Option<&Path>,
-    read: impl FnOnce(&mut dyn Read, u64) -> io::Result<R>,
-) -> io::Result<R> {
-    let Some(path) = path else {
-        return read(&mut io::stdin().lock(), 0).map_err(in_file("stdin".as_ref()));
-    };
-    let file = File::open(path).and_then(|file| Ok((file.metadata()?.len(), file)));
-    file.and_then(|(length, file)| read(&mut BufReader::new(file), length)).map_err(in_file(path))
 }
 
 fn open_image(path: &Path) -> io::Result<Image> {
@@ -212,7 +134,7 @@ impl Gprof {
         let mut sum = gprof::Sum::new(&program);
         self.files.iter().try_for_each(|path| read_from(Some(path), |input, _| sum.add(input)))?;
         if self.sum {
-            Output { output: Some("gmon.sum".into()) }.write(true, |out| sum.write(out))?;
+            Output::file("gmon.sum").write(true, |out| sum.write(out))?;
         }
         match !self.sum || self.options.flat_profile || self.options.graph {
             true => Output::default().write(false, |out| sum.print(&self.options, out)),
@@ -247,16 +169,5 @@ impl MemTraceDump {
                 }
             })
         })
-    }
-}
-
-/// The exit status for a command's result. A reader that has seen enough is no failure.
-pub fn status(result: io::Result<()>) -> ExitCode {
-    match result {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            eprintln!("cotter: {error}");
-            ExitCode::FAILURE
-        }
-        _ => ExitCode::SUCCESS,
     }
 }

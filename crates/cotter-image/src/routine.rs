@@ -56,6 +56,13 @@ impl Routine {
         names.filter(move |&name| seen.insert(name))
     }
 
+    /// Whether `name` is one of its aliases, or its demangled name with or without parameters.
+    pub fn is_named(&self, name: &str) -> bool {
+        self.aliases().any(|alias| alias == name)
+            || self.demangled() == name
+            || crate::demangle_without_parameters(self.name()) == name
+    }
+
     /// The symbols that name it, best first. There are none if its name is made up.
     pub fn symbols(&self) -> &[Symbol] {
         match &self.naming {

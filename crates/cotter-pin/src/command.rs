@@ -173,7 +173,13 @@ fn parse(line: Vec<OsString>) -> Command {
             "assert_check_inline" => command.checks_inlining = flag(take(true)),
             "probe" => command.wants_probes = flag(take(true)),
             "mesgon" => command.logs_probes |= take(false) == "log_probe",
-            "pid" => command.pid = Some(number(take(false)) as u32),
+            "pid" => {
+                command.pid = Some(
+                    number(take(false))
+                        .try_into()
+                        .unwrap_or_else(|_| fail!("{switch} takes a process id")),
+                )
+            }
             "appdebug" => {
                 let (mode, is_set) = (&mut *lock(&debugger::MODE), flag(take(true)));
                 (mode.is_enabled, mode.stops_at_entry) = (mode.is_enabled || is_set, is_set);

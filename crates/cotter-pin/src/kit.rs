@@ -90,6 +90,10 @@ pub fn write_kit(folder: &Path) -> io::Result<()> {
     }
     paths().filter_map(|path| path.parent()).try_for_each(fs::create_dir_all)?;
     EMPTY_FOLDERS.iter().try_for_each(|name| fs::create_dir_all(folder.join(name)))?;
-    missing.iter().try_for_each(|(path, contents)| fs::write(path, contents))?;
+    // A file that is cut short would pass for another version's at the next attempt.
+    let write = |(path, contents): &(_, _)| {
+        fs::write(path, contents).inspect_err(|_| _ = fs::remove_file(path))
+    };
+    missing.iter().try_for_each(write)?;
     links.iter().try_for_each(|path| std::os::unix::fs::symlink(&binary, path))
 }

@@ -11,7 +11,7 @@ use rustix::process::{Resource, getrlimit};
 
 use crate::command::command;
 use crate::ffi::{self, lock};
-use crate::messages::fail;
+use crate::messages::{fail, warn};
 use crate::text::parse_integer;
 
 static IS_RESERVED: AtomicBool = AtomicBool::new(false);
@@ -61,7 +61,7 @@ impl Wishes {
         if self.layout.clone().impose() {
             IS_RESERVED.store(!self.layout.avoided.is_empty(), Relaxed);
         } else {
-            eprintln!("cotter: some of the restricted or reserved addresses are in use already");
+            warn("some of the restricted or reserved addresses are in use already");
         }
         self.heap_limit.into_iter().for_each(cotter::limit_heap);
     }

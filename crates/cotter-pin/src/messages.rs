@@ -39,10 +39,15 @@ impl Log {
             none => File::create(path).and_then(|file| none.insert(file).write_all(text)),
         };
         if let Err(error) = written {
-            eprintln!("cotter: cannot write {}: {error}", path.display());
+            warn(&format!("cannot write {}: {error}", path.display()));
             *self = Self::NOWHERE;
         }
     }
+}
+
+/// Unlike `eprintln!`, this does not panic if stderr is full or closed.
+pub fn warn(text: &str) {
+    let _ = cotter::write_unnoticed(|| writeln!(std::io::stderr(), "cotter: {text}"));
 }
 
 pub fn console(text: &[u8]) {

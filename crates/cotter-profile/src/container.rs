@@ -7,8 +7,10 @@ use serde::de::DeserializeOwned;
 
 use crate::invalid;
 
-/// A chunk's contents are held in memory, so a damaged file must not claim any size it likes.
-const LARGEST_CHUNK: u64 = 4 << 30;
+/// A chunk's contents are held in memory, so a small file must not claim any size it likes. Only
+/// chunks of records compress very well, and those are well within the allowance.
+const ALLOWANCE: u64 = 4 << 20;
+const BEST_COMPRESSION: u64 = 1000;
 
 pub struct Kind {
     pub magic: &'static [u8; 8],
@@ -78,7 +80,12 @@ pub fn read_chunk(input: &mut impl Read) -> io::Result<(u8, Vec<u8>)> {
     }
     let mut decoder = zstd::Decoder::with_buffer(&frame[..])?;
     let [tag] = read_array(&mut decoder).map_err(corrupt)?;
-    Ok((tag, read_up_to(&mut decoder, LARGEST_CHUNK).map_err(corrupt)?))
+    let limit = ALLOWANCE + BEST_COMPRESSION * length;
+    let contents = read_up_to(&mut decoder, limit).map_err(corrupt)?;
+    match (contents.len() as u64) < limit {
+        true => Ok((tag, contents)),
+        false => Err(corrupt("a chunk is too large for the file")),
+    }
 }
 
 pub fn expect_end(mut input: impl Read) -> io::Result<()> {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
 
 use crate::container::{corrupt, read_array, read_up_to, truncated};
-use crate::invalid;
 use crate::report::View;
+use crate::{add_costs, invalid};
 
 const VERSION: u32 = 1;
 const HISTOGRAM: u8 = 0;
@@ -13,6 +13,8 @@ const ARC: u8 = 1;
 const BLOCK_COUNTS: u8 = 2;
 /// GNU gprof sums a bin in 32 bits.
 const FULLEST_BIN: u64 = u32::MAX as u64;
+/// Each 2³² calls take a record. A run would need weeks to make this many.
+const MOST_CALLS: u64 = 1 << 50;
 
 /// The sum of some files.
 #[derive(Default)]
@@ -130,7 +132,7 @@ fn choose_image(view: &View, name: Option<&str>) -> io::Result<u32> {
     let images = &view.profile.images;
     let mut spent = vec![0u64; images.len()];
     for (function, sums) in view.profile.functions.iter().zip(&view.functions) {
-        spent[function.image as usize] += sums.own[0];
+        add_costs(&mut spent[function.image as usize..], &sums.own[..1]);
     }
     let candidates = (0..).zip(images).filter(|(_, image)| {
         name.map_or(image.is_program, |name| name == image.path || name == image.name())
@@ -168,6 +170,9 @@ pub fn write_profile(view: &View, image: Option<&str>, out: &mut impl Write) -> 
     for ((caller, callee), (count, _)) in view.arcs() {
         let [caller, callee] = [caller, callee].map(|it| &functions[it as usize]);
         if caller.image == image && callee.image == image {
+            if count > MOST_CALLS {
+                return Err(invalid(format!("{count} are too many calls for a gmon file")));
+            }
             gmon.arcs.insert((caller.address, callee.address), count);
         }
     }

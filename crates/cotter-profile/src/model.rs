@@ -9,6 +9,9 @@ use crate::invalid;
 
 const FILE: Kind = Kind { magic: b"COTTERPF", version: 1, name: "profile" };
 
+/// Reports keep a sum of each event for each function.
+const MOST_EVENTS: usize = 256;
+
 /// A count for each of a profile's events.
 pub type Costs = Vec<u64>;
 
@@ -143,7 +146,7 @@ impl Profile {
         let line = |it: Option<Line>| it.is_none_or(|it| (it.file as usize) < self.files.len());
         let place = |it: Place| function(it.function) && line(it.line);
         let costs = |it: &Costs| it.len() == self.events.len();
-        !self.events.is_empty()
+        (1..=MOST_EVENTS).contains(&self.events.len())
             && self.functions.iter().all(|it| (it.image as usize) < self.images.len())
             && self.functions.iter().all(|it| line(it.line))
             && self.places.iter().all(|it| place(it.0) && costs(&it.1))

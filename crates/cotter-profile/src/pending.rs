@@ -57,7 +57,12 @@ impl PendingFile {
         if is_new {
             let _ = fs::remove_file(&partial);
         }
-        Ok(Self { file: options.create_new(is_new).open(&partial)?, names: Some((partial, path)) })
+        // Nothing else would remove a file that cannot be resumed.
+        let file = options
+            .create_new(is_new)
+            .open(&partial)
+            .inspect_err(|_| _ = fs::remove_file(&partial))?;
+        Ok(Self { file, names: Some((partial, path)) })
     }
 
     /// Gives the file its name.

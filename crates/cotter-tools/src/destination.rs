@@ -79,5 +79,6 @@ pub fn write_whole(
     path: &Path,
     write: impl FnOnce(&mut BufWriter<PendingFile>) -> io::Result<()>,
 ) -> io::Result<()> {
-    PendingFile::write_whole(path, write).map_err(|error| cannot_write(path, error))
+    cotter::write_unnoticed(|| PendingFile::write_whole(path, write))
+        .map_err(|error| cannot_write(path, error))
 }

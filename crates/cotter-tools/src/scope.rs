@@ -4,10 +4,10 @@
 //! the start of each block moves the thread into the right one.
 
 use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
 use std::sync::Mutex;
 
-use cotter::image::demangle_without_parameters;
 use cotter::{ContextChange, Gpr, Image, Instruction, Thread, Tool, ToolRegister, Trace};
 use serde::{Deserialize, Serialize};
 
@@ -26,7 +26,7 @@ const FIRST: i32 = -1;
 pub struct ImageOptions {
     /// Look only at this image: its path, its file name, or that up to a dot, as in libc
     #[arg(long = "image", value_name = "NAME", help_heading = "Limits")]
-    pub images: Vec<String>,
+    pub images: Vec<OsString>,
 }
 
 /// The part of a run to look at.
@@ -37,7 +37,7 @@ pub struct ScopeOptions {
 
     /// Look only at the time from a call of this function to its return
     #[arg(long, value_name = "FUNCTION", help_heading = "Limits")]
-    pub inside: Vec<String>,
+    pub inside: Vec<OsString>,
 
     /// Pass over the first N instructions of each thread
     #[arg(long, value_name = "N", help_heading = "Limits")]
@@ -99,7 +99,7 @@ impl Gate {
 
 /// The names among the options that have matched something.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Matched(BTreeSet<String>);
+pub struct Matched(BTreeSet<OsString>);
 
 pub struct Scope {
     options: ScopeOptions,
@@ -123,7 +123,7 @@ impl Scope {
         Self { options, gate, matched: Mutex::default() }
     }
 
-    fn any(&self, names: &[String], matches: impl Fn(&str) -> bool) -> bool {
+    fn any(&self, names: &[OsString], matches: impl Fn(&OsStr) -> bool) -> bool {
         let found: Vec<_> = names.iter().filter(|name| matches(name)).collect();
         lock(&self.matched).0.extend(found.iter().copied().cloned());
         !found.is_empty()
@@ -139,10 +139,11 @@ impl Scope {
     }
 
     pub fn covers(&self, image: Option<&Image>) -> bool {
-        let is_named = |name: &str, image: &Image| {
-            let file = image.path().file_name().unwrap_or_default().to_string_lossy();
-            let resolved = || std::fs::canonicalize(name).ok().filter(|_| name.contains('/'));
-            file.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        let is_named = |name: &OsStr, image: &Image| {
+            let file = image.path().file_name().unwrap_or_default().as_encoded_bytes();
+            let bytes = name.as_encoded_bytes();
+            let resolved = || std::fs::canonicalize(name).ok().filter(|_| bytes.contains(&b'/'));
+            matches!(file.strip_prefix(bytes), Some([] | [b'.', ..]))
                 || resolved()
                     .is_some_and(|it| image.path().canonicalize().is_ok_and(|own| own == it))
         };
@@ -155,11 +156,7 @@ impl Scope {
         let image = (!self.options.inside.is_empty()).then(|| cotter::image_at(address)).flatten();
         let routine = image.as_ref().and_then(|image| image.routine_at(address));
         routine.filter(|it| it.address() == address).is_some_and(|it| {
-            self.any(&self.options.inside, |name| {
-                it.aliases().any(|alias| alias == name)
-                    || it.demangled() == name
-                    || demangle_without_parameters(it.name()) == name
-            })
+            self.any(&self.options.inside, |name| it.is_named(&name.to_string_lossy()))
         })
     }
 
@@ -215,7 +212,8 @@ impl Scope {
         let kinds = [("image", &self.options.images.images), ("function", &self.options.inside)];
         kinds.into_iter().try_for_each(|(kind, names)| {
             let mut unmatched = names.iter().filter(|name| !matched.0.contains(*name));
-            unmatched.try_for_each(|name| writeln!(out, "No {kind} named `{name}` ran."))
+            unmatched
+                .try_for_each(|name| writeln!(out, "No {kind} named `{}` ran.", name.display()))
         })
     }
 }

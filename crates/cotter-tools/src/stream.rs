@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
+use cotter::write_unnoticed;
 use cotter_profile::PendingFile;
 
 use crate::destination::{Destination, Plan, cannot_write};
@@ -23,7 +24,8 @@ impl<T> Open<T> {
     /// A failure is kept for the report.
     pub fn write(&mut self, bytes: io::Result<impl AsRef<[u8]>>) {
         if let Ok(Some(file)) = &mut self.file
-            && let Err(error) = bytes.and_then(|bytes| file.write_all(bytes.as_ref()))
+            && let Err(error) =
+                bytes.and_then(|bytes| write_unnoticed(|| file.write_all(bytes.as_ref())))
         {
             self.file = Err(error.to_string());
         }

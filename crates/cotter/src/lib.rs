@@ -18,7 +18,7 @@
 //! | Keep out of the program's way | [`Layout`], [`limit_heap`], [`provide_memory`] |
 //! | Call C functions from traces | [`raw`] |
 //! | Keep routines small | [`stop_inlining`], [`Tool::SEES_HOT_TRACES`] |
-//! | Write a file for each process | [`OutputName`], [`keep_across_exec`] |
+//! | Write a file for each process | [`OutputName`], [`keep_across_exec`], [`write_unnoticed`] |
 //! | Run natively, with probes in a few routines | [`probe`] |
 //! | Test a tool | [`testing`] |
 
@@ -66,6 +66,7 @@ pub use cotter_x86::{
 };
 pub use linux::launch::{architecture_of, will_restart};
 pub use linux::layout::{Layout, limit_heap};
+pub use linux::signal::write_unnoticed;
 pub use x86::{Registers, architecture};
 
 #[cfg(doctest)]

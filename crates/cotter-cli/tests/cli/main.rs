@@ -4,6 +4,8 @@ mod attaching;
 mod debugging;
 mod errors;
 mod following;
+mod hardship;
+mod help;
 mod launching;
 mod opcodemix;
 mod reports;

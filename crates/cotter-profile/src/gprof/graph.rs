@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use cotter_image::{Binding, Image, Routine, demangle_without_parameters};
+use cotter_image::{Binding, Image, Routine};
 
 use super::Options;
 use crate::gmon::Gmon;
@@ -85,14 +85,11 @@ impl Graph {
         }
         graph.find_groups();
         let named = |names: &[String]| -> io::Result<Vec<bool>> {
-            let has = |it: &Routine, name: &String| {
-                it.aliases().any(|alias| alias == name)
-                    || it.demangled() == name
-                    || demangle_without_parameters(it.name()) == *name
-            };
-            match names.iter().find(|name| !routines.iter().any(|it| has(it, name))) {
+            match names.iter().find(|name| !routines.iter().any(|it| it.is_named(name))) {
                 Some(name) => Err(invalid(format!("the program has no function `{name}`"))),
-                None => Ok(routines.iter().map(|it| names.iter().any(|n| has(it, n))).collect()),
+                None => {
+                    Ok(routines.iter().map(|it| names.iter().any(|n| it.is_named(n))).collect())
+                }
             }
         };
         let (hide, mut exclude) = (named(&options.hide)?, named(&options.exclude)?);
@@ -125,7 +122,9 @@ impl Graph {
             for (index, &count) in bins.iter().enumerate().filter(|it| *it.1 > 0) {
                 let [start, end] =
                     [index, index + 1].map(|it| low / 2 + (width * it as f64) as u64);
-                for index in self.function_at(2 * start).unwrap_or(0)..self.functions.len() {
+                for index in
+                    self.function_at(start.saturating_mul(2)).unwrap_or(0)..self.functions.len()
+                {
                     let first = self.functions[index].address / 2;
                     if first >= end {
                         break;
@@ -154,7 +153,7 @@ impl Graph {
             let code = program.data_at(routine.address()).unwrap_or_default();
             for (from, bytes) in routine.range().zip(code.array_windows()) {
                 let &[CALL_OPCODE, a, b, c, d] = bytes else { continue };
-                let to = (from + 5).wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into());
+                let to = from.wrapping_add_signed(5 + i64::from(i32::from_le_bytes([a, b, c, d])));
                 if self.function_at(to).is_some_and(|it| self.functions[it].address == to) {
                     self.add_arc(from, to, 0);
                 }

@@ -36,9 +36,13 @@ fn changes<'a>(views: [&'a View; 2]) -> Vec<Change<'a>> {
             let library = (!image.is_program).then(|| image.name());
             let change = changes.entry((name, library)).or_default();
             (change.name, change.image) = (name, image.name());
-            change.own[side] += sums.own[view.event];
-            change.inclusive[side] += sums.inclusive[view.event];
-            change.calls[side] += sums.calls;
+            for (pair, more) in [
+                (&mut change.own, sums.own[view.event]),
+                (&mut change.inclusive, sums.inclusive[view.event]),
+                (&mut change.calls, sums.calls),
+            ] {
+                pair[side] = pair[side].saturating_add(more);
+            }
         }
     }
     let mut changes = Vec::from_iter(changes.into_values());

@@ -11,7 +11,10 @@ use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::io::{self, Write};
+
+use clap::builder::{OsStringValueParser, TypedValueParser};
 
 pub use diff::write_diff;
 
@@ -54,12 +57,17 @@ pub struct Options {
     pub event: Option<String>,
 
     /// The image that a gmon file describes, by path or file name [default: the program]
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = OsStringValueParser::new().map(as_saved))]
     pub image: Option<String>,
 
     /// How many functions and lines a text shows; 0 for all
     #[arg(long, value_name = "N", default_value_t = 30)]
     pub top: usize,
+}
+
+/// A profile holds its paths as text.
+fn as_saved(path: OsString) -> String {
+    path.to_string_lossy().into()
 }
 
 impl Options {

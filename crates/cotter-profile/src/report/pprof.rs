@@ -1,6 +1,6 @@
 //! pprof's `profile.proto`: one sample for each calling context. Ids count from 1.
 
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
@@ -122,12 +122,15 @@ pub fn write(view: &View, out: &mut impl Write) -> io::Result<()> {
         let line = it.line.map_or(0, |line| line.number.into());
         proto.add_function([view.name(index), &it.name, file], u64::from(it.image) + 1, line);
     }
-    proto.sample.extend(profile.contexts.iter().map(|context| {
+    let mut compressed =
+        BufWriter::with_capacity(1 << 16, GzEncoder::new(out, Compression::fast()));
+    compressed.write_all(&proto.encode_to_vec())?;
+    // Each sample repeats its whole stack, so they go out one by one. Messages in a row are one message.
+    for context in &profile.contexts {
         let chain = profile.chain(context).map(|it| it.function.map_or(1, |it| u64::from(it) + 2));
         let value = [&context.costs[..], &[context.calls]].concat();
-        Sample { location_id: chain.collect(), value }
-    }));
-    let mut compressed = GzEncoder::new(out, Compression::fast());
-    compressed.write_all(&proto.encode_to_vec())?;
-    compressed.try_finish()
+        let sample = vec![Sample { location_id: chain.collect(), value }];
+        compressed.write_all(&Profile { sample, ..Profile::default() }.encode_to_vec())?;
+    }
+    compressed.into_inner().map_err(io::IntoInnerError::into_error)?.try_finish()
 }

@@ -156,7 +156,8 @@ impl Descriptors {
     pub fn write_all(&self, role: Role, bytes: &[u8]) -> std::io::Result<()> {
         let Some(fd) = self.number(role) else { return Ok(()) };
         // SAFETY: the file is never dropped, so the descriptor stays this table's.
-        ManuallyDrop::new(unsafe { std::fs::File::from_raw_fd(fd) }).write_all(bytes)
+        let mut file = ManuallyDrop::new(unsafe { std::fs::File::from_raw_fd(fd) });
+        super::signal::write_unnoticed(|| file.write_all(bytes))
     }
 }
 

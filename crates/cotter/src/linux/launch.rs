@@ -117,8 +117,10 @@ fn keep_descriptors(output: Option<&Path>, prints: bool) -> Result<(Descriptors,
         }
     }
     let host = rustix::fs::open("/proc/self/exe", OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
-    let host =
-        host.map_err(|error| format!("needs /proc to be mounted: {}", sys::describe(error)))?;
+    let host = host.map_err(|error| match error {
+        Errno::MFILE | Errno::NFILE => failure(error),
+        _ => format!("needs /proc to be mounted: {}", sys::describe(error)),
+    })?;
     kept.keep(Role::Host, host).map_err(failure)?;
     let Some(template) = output else { return Ok((kept, Output::Stderr)) };
     let (output, file) = Output::create(template, sys::pid())?;

@@ -15,6 +15,7 @@ const STACK_SIZES: Range<u64> = 256 << 10..1 << 30;
 const USUAL_STACK_SIZE: u64 = 4 << 20;
 /// Below this, the kernel may refuse to map anything.
 const LOWEST_ADDRESS: u64 = 64 << 10;
+const HIGHEST_ADDRESS: u64 = (1 << 47) - PAGE;
 /// How far a search for room moves on from an address that is taken, at least.
 const SEARCH_STEP: u64 = 1 << 20;
 
@@ -108,7 +109,8 @@ impl Area {
         let Some(range) = self.range() else { return map(mapping::host_hint(size), 0) };
         // From the top down, since programs start at low addresses.
         let below = |end: u64| {
-            let highest = (end.min(range.end) / PAGE * PAGE).saturating_sub(size);
+            let highest =
+                (end.min(range.end).min(HIGHEST_ADDRESS) / PAGE * PAGE).saturating_sub(size);
             (range.start.max(LOWEST_ADDRESS)..=highest).rev().step_by(size.max(SEARCH_STEP) as _)
         };
         let latest = &LATEST[self as usize];

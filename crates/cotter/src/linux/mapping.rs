@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::io::Errno;
 use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
+use rustix::process::{Resource, getrlimit};
 
 use super::layout::Area;
 
@@ -56,10 +57,13 @@ pub fn host_area() -> Range<u64> {
 }
 
 pub fn confine_host_heap() {
+    // A heap that cannot grow by its whole step does not grow at all.
+    let is_limited =
+        [Resource::As, Resource::Data].iter().any(|&it| getrlimit(it).current.is_some());
     for (parameter, value) in [
         (libc::M_MMAP_MAX, 0),
         (libc::M_ARENA_MAX, 1),
-        (libc::M_TOP_PAD, 64 << 20),
+        (libc::M_TOP_PAD, if is_limited { 256 << 10 } else { 64 << 20 }),
         (libc::M_TRIM_THRESHOLD, 16 << 20),
     ] {
         // SAFETY: these only tune the allocator.

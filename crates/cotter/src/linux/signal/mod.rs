@@ -13,6 +13,7 @@ mod frame_32;
 mod intercept;
 mod mask;
 mod reminder;
+mod unnoticed;
 
 pub use abi::UserContext;
 pub use abi::{Action, SIGNALS, SigInfo, SignalSet, Stack};
@@ -24,6 +25,7 @@ pub use catch::{Caught, KICK, catch, die_at_once, is_kick, kick};
 pub use fault::Fault;
 pub use intercept::intercept;
 pub use reminder::Reminder;
+pub use unnoticed::write_unnoticed;
 
 /// A guest thread's signal state.
 pub struct ThreadSignals {
