@@ -44,7 +44,7 @@ impl Wishes {
         let shown = path.display();
         let text = std::fs::read_to_string(path)
             .unwrap_or_else(|error| fail!("-reserve_memory: cannot read {shown}: {error}"));
-        for line in text.lines().filter(|line| !line.trim().is_empty()) {
+        for line in text.split(['\n', '\r']).filter(|line| !line.trim().is_empty()) {
             let mut words = line.split_whitespace();
             let mut address =
                 || u64::from_str_radix(words.next()?.trim_start_matches("0x"), 16).ok();

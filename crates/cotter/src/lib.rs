@@ -50,7 +50,7 @@ pub use api::events::{ContextChange, Delivery, Exec, Fork, Signal, SystemCall};
 pub use api::gdb;
 pub use api::image::{Image, ImageRole, image_at, images};
 pub use api::listing::{Listing, Original};
-pub use api::options::{Options, ReportOptions};
+pub use api::options::{Options, ReportOptions, parse_size};
 pub use api::output_name::{OutputName, is_first_process};
 pub use api::report::{Exit, Format, Report};
 pub use api::site::{Destination, Site};

@@ -91,6 +91,17 @@ fn too_few_descriptors_are_named_and_leave_no_partial_file() {
 }
 
 #[test]
+fn a_file_of_ranges_may_have_any_line_ends() {
+    let scratch = Scratch::new();
+    for end in ["\n", "\r\n", "\r"] {
+        scratch
+            .install("ranges", format!("10000000 10010000 data{end}20000000 20010000 text{end}"));
+        let words = "pin -reserve_memory ranges -- grep -c ^[12]0000000- /proc/self/maps";
+        assert_eq!(scratch.cotter(words).stdout_text(), "2\n", "{end:?}");
+    }
+}
+
+#[test]
 fn a_name_may_hold_any_byte() {
     let (scratch, name) = (Scratch::new(), OsStr::from_bytes(b"./a b\xff\n"));
     let saved = OsStr::from_bytes(b"out \xfe");

@@ -2,6 +2,7 @@
 
 mod callgrind;
 mod diff;
+mod gmon;
 mod html;
 mod json;
 mod pprof;
@@ -18,7 +19,7 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 
 pub use diff::write_diff;
 
-use crate::{Costs, Image, Profile, add_costs, gmon, invalid, printable};
+use crate::{Costs, Image, Profile, add_costs, invalid, printable};
 
 /// The name of the context that stands for callees that were too cold to keep.
 const COLD: &str = "(cold callees)";
@@ -78,7 +79,7 @@ impl Options {
 
 /// The sums for one function.
 #[derive(Clone)]
-pub(crate) struct Sums {
+struct Sums {
     pub calls: u64,
     pub own: Costs,
     pub inclusive: Costs,
@@ -86,9 +87,9 @@ pub(crate) struct Sums {
 
 /// A profile with its sums, seen by one of its events.
 pub struct View<'a> {
-    pub(crate) profile: &'a Profile,
-    pub(crate) event: usize,
-    pub(crate) functions: Vec<Sums>,
+    profile: &'a Profile,
+    event: usize,
+    functions: Vec<Sums>,
     totals: Costs,
     names: Vec<OnceCell<String>>,
 }
@@ -121,7 +122,7 @@ impl<'a> View<'a> {
         match options.format {
             Format::Text => text::write(self, options.rows(), out),
             Format::Json => json::write(self, out),
-            Format::Gmon => gmon::write_profile(self, options.image.as_deref(), out),
+            Format::Gmon => gmon::write(self, options.image.as_deref(), out),
             Format::Callgrind => callgrind::write(self, out),
             Format::Pprof => pprof::write(self, out),
             Format::Folded => self.write_folded(out),
@@ -156,7 +157,7 @@ impl<'a> View<'a> {
     }
 
     /// The count and the costs of the calls between each caller and callee.
-    pub(crate) fn arcs(&self) -> BTreeMap<(u32, u32), (u64, Costs)> {
+    fn arcs(&self) -> BTreeMap<(u32, u32), (u64, Costs)> {
         let mut arcs = BTreeMap::new();
         for call in &self.profile.calls {
             let Some(from) = call.from else { continue };

@@ -3,9 +3,10 @@
 //! Counters give the cost of each place. Each thread's clocks give that of each calling context: they
 //! are charged to it at each transfer between functions.
 
+mod caches;
 mod edges;
 mod follower;
-mod hardware;
+mod predictor;
 mod probes;
 mod shortcuts;
 mod simulation;

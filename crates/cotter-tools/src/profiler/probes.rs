@@ -8,7 +8,7 @@ use cotter::arg::{self, Argument};
 use cotter::{Address, Decoded, Instruction, MemoryOperand, Operand, Site};
 use rustc_hash::FxHashSet;
 
-use super::hardware::Shape;
+use super::caches::Shape;
 use super::simulation::{Core, Kind, Simulation, Simulator, State};
 use crate::process::lock;
 

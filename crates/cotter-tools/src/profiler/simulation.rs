@@ -6,7 +6,8 @@ use std::sync::Mutex;
 
 use cotter::{Instruction, MemoryKind, Trace, arg};
 
-use super::hardware::{Cache, FirstLevel, Predictor, Shape};
+use super::caches::{Cache, FirstLevel, Shape};
+use super::predictor::Predictor;
 use super::probes::{DATA, INSTRUCTIONS, Prober, Runs};
 use super::{Model, Profiler, Watched};
 use crate::batch::Batch;

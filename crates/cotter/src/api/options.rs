@@ -145,23 +145,26 @@ impl Options {
     }
 }
 
-fn parse_cache_size(text: &str) -> Result<usize, &'static str> {
+/// Reads a number of bytes as users write it, such as `4096`, `32K`, `64 MB` or `1GiB`. K is 1024.
+pub fn parse_size(text: &str) -> Option<u64> {
+    let text = text.trim();
     let (digits, unit) =
         text.split_at(text.find(|it: char| !it.is_ascii_digit()).unwrap_or(text.len()));
-    let expected = "expected a whole number with K, M or G after it";
-    let shift = match unit.to_ascii_uppercase().as_str() {
+    let shift = match unit.trim_start().to_ascii_uppercase().as_str() {
         "" => 0,
         "K" | "KB" | "KIB" => 10,
         "M" | "MB" | "MIB" => 20,
         "G" | "GB" | "GIB" => 30,
-        _ => return Err(expected),
+        _ => return None,
     };
-    let size = digits.parse::<usize>().map_err(|_| expected)?.saturating_mul(1 << shift);
-    if Options::CACHE_SIZES.contains(&size) {
-        Ok(size)
-    } else {
-        Err("the size must be from 64K to 16G")
-    }
+    Some(digits.parse::<u64>().ok()?.saturating_mul(1 << shift))
+}
+
+fn parse_cache_size(text: &str) -> Result<usize, &'static str> {
+    let size = parse_size(text).ok_or("expected a whole number with K, M or G after it")?;
+    Some(size as usize)
+        .filter(|it| Options::CACHE_SIZES.contains(it))
+        .ok_or("the size must be from 64K to 16G")
 }
 
 fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {

@@ -3,38 +3,26 @@
 //! Cached code only logs each transfer that may change the function, and the tool replays the log
 //! in batches. No event needs its target, since that is the function of the next event.
 
+mod printer;
+
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Mutex;
 
-use cotter::image::demangle;
 use cotter::{
     ContextChange, Delivery, Exec, Exit, Fork, Gpr, Options, Registers, Report, Signal,
     StoppedThread, SystemCall, Thread, Tool, ToolRegister, Trace, arg,
 };
-use cotter_profile::{Numbering, pcprofile, printable};
+use cotter_profile::Numbering;
+use printer::{Format, Printer, Token, Writer};
 use rustc_hash::FxHashMap;
 
 use crate::batch::Batch;
 use crate::destination::Destination;
-use crate::flow::{Arrival, Departure, Flow, Kind, Observer, Stack, Symbols, whereabouts};
+use crate::flow::{Arrival, Departure, Flow, Kind, Stack, whereabouts};
 use crate::process::{lock, pack, unpack};
 use crate::scope::{Matched, ScopeOptions};
 use crate::stream::{Saved, Stream};
-
-/// Deeper calls are indented no further, so that a file does not grow with the square of the depth.
-const DEEPEST_INDENT: usize = 100;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-enum Format {
-    /// An indented tree
-    #[default]
-    Text,
-    /// JSON for Perfetto and chrome://tracing; a microsecond is an instruction
-    Chrome,
-    /// What glibc's libpcprofile writes
-    Pcprofile,
-}
 
 /// What to trace, and where the trace goes.
 #[derive(Clone, Debug, clap::Args)]
@@ -101,113 +89,16 @@ pub struct State {
     writer: Writer,
 }
 
-#[derive(Clone, Copy)]
-struct Token {
-    function: u32,
-    return_address: u64,
-    is_shown: bool,
-}
-
-#[derive(Default)]
-struct Writer {
-    pid: u32,
-    tid: u32,
-    depth: usize,
-    /// The time of the latest transfer, and the calls since the last write.
-    progress: Progress,
-    /// Whether the last line is a call, which becomes a leaf if its return is next.
-    is_open: bool,
-    bytes: Vec<u8>,
-}
-
-struct Printer<'a> {
-    format: Format,
-    symbols: &'a Symbols,
-    tables: &'a mut Tables,
-    writer: &'a mut Writer,
-}
-
-impl Printer<'_> {
-    fn print(&mut self, token: Token, is_entry: bool) -> io::Result<()> {
-        let Writer { pid, tid, depth, progress: Progress { clock, .. }, is_open, bytes } =
-            self.writer;
-        if self.format == Format::Pcprofile {
-            return bytes.write_all(&pcprofile::record(
-                self.symbols.starts[&token.function],
-                token.return_address,
-            ));
-        }
-        let name = self.tables.names.entry(token.function).or_insert_with(|| {
-            let name =
-                demangle(&self.symbols.tables.profile().functions[token.function as usize].name);
-            match self.format {
-                Format::Chrome => serde_json::Value::from(name).to_string(),
-                _ => printable(&name).into(),
-            }
-        });
-        if self.format == Format::Chrome {
-            let phase = if is_entry { 'B' } else { 'E' };
-            return write!(
-                bytes,
-                ",\n{{\"ph\":\"{phase}\",\"ts\":{clock},\"pid\":{pid},\"tid\":{tid},\"name\":{name}}}"
-            );
-        }
-        let indent = 2 * (*depth).min(DEEPEST_INDENT);
-        match (is_entry, std::mem::replace(is_open, is_entry)) {
-            (true, _) => writeln!(bytes, "{tid:7} {clock:12}  {:indent$}{name} {{", ""),
-            (false, false) => writeln!(bytes, "{tid:7} {clock:12}  {:indent$}}} {name}", ""),
-            (false, true) => {
-                bytes.truncate(bytes.len() - " {\n".len());
-                writeln!(bytes)
-            }
-        }
-    }
-}
-
-impl Observer for Printer<'_> {
-    type Token = Token;
-
-    fn enter(&mut self, caller: Option<Token>, arrival: Arrival) -> Token {
-        let function = arrival.function;
-        let own = arrival.site.and_then(|site| self.tables.sites[site as usize].return_address);
-        let return_address = own.or(caller.map(|it| it.return_address)).unwrap_or(0);
-        let is_shown = arrival.is_watched && !self.symbols.stubs.contains(&function);
-        let token = Token { function, return_address, is_shown };
-        if is_shown {
-            self.print(token, true).expect("a vector takes any bytes");
-            self.writer.depth += 1;
-            self.writer.progress.calls += u64::from(arrival.is_call);
-        }
-        token
-    }
-
-    fn leave(&mut self, token: Token) {
-        if token.is_shown {
-            self.writer.depth -= 1;
-            self.print(token, false).expect("a vector takes any bytes");
-        }
-    }
-}
-
 impl CallTrace {
     /// One that has traced nothing.
     pub fn new(
         CallTraceOptions { output, format, scope }: CallTraceOptions,
         run: &Options,
     ) -> Self {
-        let header: fn() -> Vec<u8> = match format {
-            Format::Text => || b"#thread instructions  function\n".into(),
-            Format::Pcprofile => || pcprofile::HEADER.into(),
-            Format::Chrome => || {
-                let (pid, name) =
-                    (std::process::id(), r#""name":"process_name","args":{"name":"cotter"}"#);
-                format!("[{{\"ph\":\"M\",\"pid\":{pid},{name}}}").into()
-            },
-        };
         Self {
             format,
             flow: Flow::new(scope),
-            stream: Stream::new(Destination::new(output, run), header),
+            stream: Stream::new(Destination::new(output, run), format.header()),
             tables: Mutex::default(),
         }
     }
@@ -374,8 +265,9 @@ impl Tool for CallTrace {
     }
 
     fn finish(&self, report: &mut Report) -> io::Result<()> {
-        let end = if self.format == Format::Chrome { "\n]\n" } else { "" };
-        let Some((path, progress)) = self.stream.finish(Ok(end.into()))? else { return Ok(()) };
+        let Some((path, progress)) = self.stream.finish(Ok(self.format.footer().into()))? else {
+            return Ok(());
+        };
         writeln!(report, "Wrote {} calls to {}", progress.calls, path.display())?;
         self.flow.scope.write_unmatched(report)
     }

@@ -1,4 +1,4 @@
-//! Models of a cache and of a branch predictor.
+//! The model of a cache, in a plain form and in one for cached code.
 
 use std::fmt;
 use std::hint::select_unpredictable;
@@ -24,14 +24,7 @@ impl FromStr for Shape {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let number = |text: &str| {
-            let text = text.trim().to_ascii_uppercase();
-            let units = [('K', 10), ('M', 20), ('G', 30)];
-            let scaled =
-                units.iter().find_map(|&(unit, shift)| Some((text.strip_suffix(unit)?, shift)));
-            let (digits, shift) = scaled.unwrap_or((&text, 0));
-            digits.parse::<u64>().ok()?.checked_mul(1 << shift).filter(|&it| it > 0)
-        };
+        let number = |text| cotter::parse_size(text).filter(|&it| it > 0);
         let numbers: Option<Vec<_>> = text.split(',').map(number).collect();
         let Some(&[size, ways, line]) = numbers.as_deref() else {
             return Err("expected SIZE,WAYS,LINE, such as 32K,8,64");
@@ -237,39 +230,6 @@ impl FirstLevel {
     }
 }
 
-const COUNTERS: usize = 1 << 14;
-const TARGETS: usize = 1 << 9;
-
-/// Gshare for conditional jumps, and the last target for indirect jumps and calls.
-pub struct Predictor {
-    history: usize,
-    /// From 0 to 3; 2 and 3 predict a jump.
-    counters: Vec<u8>,
-    targets: Vec<u64>,
-}
-
-impl Default for Predictor {
-    fn default() -> Self {
-        Self { history: 0, counters: vec![1; COUNTERS], targets: vec![0; TARGETS] }
-    }
-}
-
-impl Predictor {
-    #[inline]
-    pub fn misses_direction(&mut self, address: u64, is_taken: bool) -> bool {
-        let counter = &mut self.counters[(address as usize ^ self.history) % COUNTERS];
-        let is_wrong = (*counter >= 2) != is_taken;
-        *counter = if is_taken { (*counter + 1).min(3) } else { counter.saturating_sub(1) };
-        self.history = self.history << 1 | usize::from(is_taken);
-        is_wrong
-    }
-
-    #[inline]
-    pub fn misses_target(&mut self, address: u64, target: u64) -> bool {
-        std::mem::replace(&mut self.targets[address as usize % TARGETS], target) != target
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -328,18 +288,11 @@ mod tests {
 
     #[test]
     fn impossible_shapes_are_refused() {
-        assert_eq!("48k, 12, 64".parse::<Shape>().unwrap().to_string(), "49152,12,64");
+        for shape in ["48k, 12, 64", "48KiB,12,64", "48 KB,12,64"] {
+            assert_eq!(shape.parse::<Shape>().unwrap().to_string(), "49152,12,64");
+        }
         for shape in ["32K,8", "32K,0,64", "32K,8,48", "48K,8,64", "64,8,64", "1024G,8,64", ""] {
             assert!(shape.parse::<Shape>().is_err(), "{shape}");
         }
-    }
-
-    #[test]
-    fn a_short_pattern_is_learnt() {
-        let mut predictor = Predictor::default();
-        let mut misses =
-            || (0..300).filter(|turn| predictor.misses_direction(64, turn % 3 == 0)).count();
-        assert!(misses() > 0);
-        assert_eq!(misses(), 0);
     }
 }
