@@ -9,7 +9,7 @@ pub mod stub;
 mod tests;
 
 pub use displace::{Displacement, Moved, SystemCallHook};
-pub use leaf::Footprint;
+pub use leaf::{Footprint, Usage};
 pub use plan::{Leeway, Obstacle, Surroundings};
 
 use crate::asm::Assembler;

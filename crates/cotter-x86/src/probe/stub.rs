@@ -1,12 +1,12 @@
 //! The code between a probe's jump and the engine's bridge.
 
-use super::assembler_at;
+use super::{Footprint, Usage, assembler_at};
 use crate::Gpr::{self, Rax, Rbx, Rdi, Rsp};
 use crate::asm::{Assembler, Mem, Width};
 
 /// How much below the stack pointer is left alone. The ABI's red zone is half of it.
 pub const SPARED_STACK: i32 = 256;
-/// No stub is longer.
+/// No stub that enters a hook is longer.
 pub const STUB_BYTES: usize = 48;
 const PARAMETERS: [Gpr; 6] = [Rdi, Gpr::Rsi, Gpr::Rdx, Gpr::Rcx, Gpr::R8, Gpr::R9];
 
@@ -75,6 +75,44 @@ impl Word {
             Self::StackAddress(offset) => asm.lea(Width::Qword, to, Mem::at(to, offset)),
         }
     }
+}
+
+/// Code for any address that calls `function` with `words`, needs no bridge, and saves only what the
+/// function changes. `None` if that is more than integer registers, or the words need a frame.
+pub fn calling(function: u64, usage: Usage, words: &[Word]) -> Option<Vec<u8>> {
+    let parameters =
+        PARAMETERS.get(..words.len()).filter(|_| usage.footprint == Footprint::Integers)?;
+    let is_changed = |it: &Gpr| usage.written.contains(*it) || parameters.contains(it);
+    let scratch = PARAMETERS.into_iter().chain([Gpr::R10, Gpr::R11]).filter(is_changed);
+    let saved: Vec<_> = [Rax].into_iter().chain(scratch).collect();
+    // The flags go below the registers.
+    let depth = SPARED_STACK + 8 * (saved.len() as i32 + 1);
+    let mut asm = assembler_at(0);
+    asm.lea(Width::Qword, Rsp, Mem::at(Rsp, -SPARED_STACK));
+    saved.iter().for_each(|&register| asm.push(register));
+    asm.flags_to_rax();
+    asm.push(Rax);
+    for (&word, &to) in words.iter().zip(parameters) {
+        match word {
+            Word::Constant(value) => asm.mov_constant(to, value),
+            Word::Register(Rsp) => asm.lea(Width::Qword, to, Mem::at(Rsp, depth)),
+            Word::Register(from) => match saved.iter().rev().position(|&it| it == from) {
+                Some(above) => asm.load(Width::Qword, to, Mem::at(Rsp, 8 + 8 * above as i32)),
+                None => asm.mov(Width::Qword, to, from),
+            },
+            Word::Stack(offset) => {
+                asm.load(Width::Qword, to, Mem::at(Rsp, depth.checked_add(offset)?))
+            }
+            Word::RegisterAddress(_) | Word::StackAddress(_) => return None,
+        }
+    }
+    asm.mov_constant(Rax, function);
+    asm.call_register(Rax);
+    asm.pop(Rax);
+    asm.flags_from_rax();
+    saved.iter().rev().for_each(|&register| asm.pop(register));
+    asm.lea(Width::Qword, Rsp, Mem::at(Rsp, SPARED_STACK));
+    Some(asm.code().to_vec())
 }
 
 /// A function for any address. It is given the address of the program's 16 registers, and calls

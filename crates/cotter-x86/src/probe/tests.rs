@@ -57,8 +57,20 @@ fn a_system_call_must_get_the_number_that_is_loaded() {
 }
 
 #[test]
+fn direct_call() {
+    use crate::Gpr::{Rbx, Rdi, Rsp};
+    use stub::Word::*;
+    let code = code!(ROUTINE, |a| a.lea(r11, rdi + rsi); a.add(qword_ptr(rdx), r11); a.ret(););
+    let words = [Register(Rbx), Register(Rdi), Constant(7), Stack(8), Register(Rsp)];
+    assert_snapshot!(listing(
+        0,
+        &stub::calling(ROUTINE, Usage::of(ROUTINE, &Routine(code)), &words).unwrap()
+    ));
+}
+
+#[test]
 fn footprints() {
-    let of = |code| Footprint::of(ROUTINE, &Routine(code));
+    let of = |code| Usage::of(ROUTINE, &Routine(code)).footprint;
     let counting =
         code!(ROUTINE, |a| a.call(ROUTINE + 6); a.ret(); a.lock().inc(qword_ptr(rdi)); a.ret(););
     assert_eq!(of(counting), Footprint::Integers);

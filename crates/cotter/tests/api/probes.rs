@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use cotter::Gpr::Rax;
-use cotter::probe::{self, Obstacle, Probe, ProbeTool, Probing, Refusal};
+use cotter::probe::{self, Obstacle, Probe, ProbeTool, Probing, Refusal, Word};
 use cotter::testing::{Outcome, Run};
 use cotter::{Exec, Fork, Image, ImageRole, Report};
 use cotter_testkit::{Source, TIME_LIMIT};
@@ -70,6 +70,12 @@ fn state(image: &Image) {
     thread_local!(static CALLS: Cell<u64> = const { Cell::new(0) });
     let probe = |name| Probe::at(image.symbol_named(name).expect(name).address());
     count(probe("at_integers"), 0).unwrap();
+    probe("at_integers").before(|call| COUNTS[1].store(call[Rax] >> 56, Relaxed)).unwrap();
+    extern "C" fn add(first: u64, eighth: u64, seventh: u64, second: u64) {
+        COUNTS[2].store(1000 * first + 100 * eighth + 10 * seventh + second, Relaxed);
+    }
+    // SAFETY: it takes four words.
+    unsafe { probe("sum").before_raw(add as _, &[0, 7, 6, 1].map(Word::parameter)) }.unwrap();
     // SAFETY: the compiler is told what these change.
     let spoil = || unsafe {
         std::arch::asm!("pcmpeqb xmm7, xmm7", "xor r8d, r8d", out("xmm7") _, out("r8") _)
@@ -181,7 +187,7 @@ fn run(file: &str, flags: &[&str], options: &[&str]) -> Outcome {
 
 pub fn add(suite: &mut Suite) {
     suite.case("probe_shapes", || Probing(AtLoad(shapes)), " 3 1 2 2 1 1 1 1 1 1 3 3");
-    suite.case("probe_state", || Probing(AtLoad(state)), "202, ed7 2");
+    suite.case("probe_state", || Probing(AtLoad(state)), "202, ed7 2 1 1872");
     suite.tool("probe_unwinding", || Probing(AtLoad(unwinding)));
     for (name, flags) in [
         ("dynamic", &[][..]),

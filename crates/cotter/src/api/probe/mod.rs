@@ -13,12 +13,12 @@ use std::sync::Mutex;
 pub use call::{Call, Original};
 pub use cotter_x86::probe::Obstacle;
 pub use cotter_x86::probe::stub::Word;
-use cotter_x86::probe::{Footprint, Leeway, stub};
+use cotter_x86::probe::{Footprint, Leeway, Usage, stub};
 pub use tool::{ProbeTool, Probing};
 
 use crate::engine::lock;
 use crate::linux::probing::crossing::{self, Routine};
-use crate::linux::probing::sites::{self, Lead};
+use crate::linux::probing::sites::{self, Lead, Sites};
 use crate::linux::probing::worker::Worker;
 use crate::linux::{probing, sys};
 use crate::{Gpr, Registers};
@@ -72,7 +72,7 @@ fn routine_of<F>(start: *const (), closure: F) -> Routine {
     Routine {
         function,
         data: sys::address_of(Box::leak(Box::new(closure))),
-        footprint: crossing::footprint(function),
+        usage: crossing::usage(function),
     }
 }
 
@@ -105,10 +105,21 @@ impl Probe {
         sites::all().plan(self.address, self.leeway).map(drop)
     }
 
-    fn set(self, lead: impl FnOnce(u64) -> Result<Lead, Refusal>) -> Result<(), Refusal> {
+    fn change<R>(
+        self,
+        change: impl FnOnce(&mut Sites) -> Result<R, Refusal>,
+    ) -> Result<R, Refusal> {
         probing::is_on().then_some(()).ok_or(Refusal::WrongMode)?;
         let _border = probing::rest::prepare(self.address);
-        sites::all().add(self.address, self.leeway, lead)
+        change(&mut sites::all())
+    }
+
+    fn set(self, lead: impl FnOnce(u64) -> Result<Lead, Refusal>) -> Result<(), Refusal> {
+        self.change(|sites| sites.add(self.address, self.leeway, lead))
+    }
+
+    fn set_before(self, stub: impl FnOnce() -> Result<Vec<u8>, Refusal>) -> Result<(), Refusal> {
+        self.change(|sites| sites.add_before(self.address, self.leeway, stub()?))
     }
 
     /// Calls `routine` before the instruction. Its changes to the registers take effect.
@@ -116,7 +127,7 @@ impl Probe {
         extern "sysv64" fn start<F: Fn(&mut Call)>(call: &mut Call, routine: &F) {
             routine(call);
         }
-        self.set(|_| Ok(Lead::Before(routine_of(start::<F> as _, routine).into_hook(self.address))))
+        self.set_before(|| Ok(routine_of(start::<F> as _, routine).into_stub(self.address)))
     }
 
     /// Calls `routine` when the function returns, with the registers that it had at its start and
@@ -167,10 +178,14 @@ impl Probe {
     /// It must be sound to call the function with these words on any thread, for as long as the
     /// process lives. It must not unwind.
     pub unsafe fn before_raw(self, function: *const (), words: &[Word]) -> Result<(), Refusal> {
-        self.set(|_| {
-            let footprint = crossing::footprint(function as u64);
+        self.set_before(|| {
+            let usage = crossing::usage(function as u64);
+            if let Some(direct) = stub::calling(function as u64, usage, words) {
+                return Ok(direct);
+            }
             let function = crossing::store(stub::marshalling(function as u64, words))?;
-            Ok(Lead::Before(Routine { function, data: 0, footprint }.into_hook(self.address)))
+            let usage = Usage { footprint: usage.footprint, ..Usage::UNBOUNDED };
+            Ok(Routine { function, data: 0, usage }.into_stub(self.address))
         })
     }
 
@@ -180,7 +195,7 @@ impl Probe {
     /// As for [`Self::before_raw`], with the arguments that the program gives.
     pub unsafe fn replace_raw(self, function: *const ()) -> Result<Original, Refusal> {
         let function = function as u64;
-        if !probing::is_on() || crossing::footprint(function) == Footprint::Anything {
+        if !probing::is_on() || crossing::usage(function).footprint == Footprint::Anything {
             // SAFETY: the caller says so.
             return self.replace(move |call, _| unsafe { call.pass_to(function as _, &[]) });
         }

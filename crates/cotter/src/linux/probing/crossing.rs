@@ -5,8 +5,9 @@
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use cotter_x86::Gpr::{Rbp, Rsp};
-use cotter_x86::probe::Footprint;
+use cotter_x86::Gpr::{Rbp, Rdi, Rsp};
+use cotter_x86::probe::stub::{self, Word};
+use cotter_x86::probe::{Footprint, Usage};
 
 use super::disguise;
 use super::sites::Lead;
@@ -47,12 +48,12 @@ pub fn hook<F: Fn(&mut Registers) + Sync + 'static>(address: u64, body: F) -> Ho
 pub struct Routine {
     pub function: u64,
     pub data: u64,
-    pub footprint: Footprint,
+    pub usage: Usage,
 }
 
-pub fn footprint(function: u64) -> Footprint {
+pub fn usage(function: u64) -> Usage {
     let is_allowed = crate::engine::engine().settings.inlines;
-    if is_allowed { Footprint::of(function, &HostMemory::default()) } else { Footprint::Anything }
+    if is_allowed { Usage::of(function, &HostMemory::default()) } else { Usage::UNBOUNDED }
 }
 
 impl Routine {
@@ -60,14 +61,22 @@ impl Routine {
         // SAFETY: it is such a function.
         let function: extern "sysv64" fn(&mut Registers, u64) =
             unsafe { std::mem::transmute(self.function) };
-        match self.footprint {
+        match self.usage.footprint {
             Footprint::Anything => in_host(|| function(registers, data)),
             _ => function(registers, data),
         }
     }
 
-    pub fn into_hook(self, address: u64) -> Hook {
-        match self.footprint {
+    /// The stub that calls it before the instruction at `address`.
+    pub fn into_stub(self, address: u64) -> Vec<u8> {
+        let ignores_registers = !self.usage.read.contains(Rdi);
+        let words = [Word::Constant(0), Word::Constant(self.data)];
+        let direct = ignores_registers.then(|| stub::calling(self.function, self.usage, &words));
+        direct.flatten().unwrap_or_else(|| Lead::Before(self.into_hook(address)).code())
+    }
+
+    fn into_hook(self, address: u64) -> Hook {
+        match self.usage.footprint {
             Footprint::Anything => hook(address, move |registers| self.call(registers, self.data)),
             small => Hook::new(address, small, self.function, self.data),
         }

@@ -56,7 +56,7 @@ pub enum Lead {
 }
 
 impl Lead {
-    fn code(self) -> Vec<u8> {
+    pub fn code(self) -> Vec<u8> {
         match self {
             Self::Before(hook) => stub::entering(lasting(hook), false),
             Self::Instead(hook) => stub::entering(lasting(hook), true),
@@ -139,14 +139,24 @@ impl Sites {
         lead: impl FnOnce(u64) -> Result<Lead, Refusal>,
     ) -> Result<(), Refusal> {
         let displacement = self.plan(address, leeway)?;
-        self.install(&displacement, false, None, |original| Ok(lead(original)?.code()))
+        self.install(&displacement, false, None, STUB_BYTES, |original| Ok(lead(original)?.code()))
+    }
+
+    /// The same for a stub that runs into the displaced instructions.
+    pub fn add_before(
+        &mut self,
+        address: u64,
+        leeway: Leeway,
+        stub: Vec<u8>,
+    ) -> Result<(), Refusal> {
+        self.install(&self.plan(address, leeway)?, false, None, stub.len(), |_| Ok(stub))
     }
 
     /// Sets one of the engine's on an instruction that is as long as the jump.
     pub fn add_own(&mut self, image: &Image, address: u64, hook: Hook) -> Result<(), Refusal> {
         let displacement =
             survey(image, address, LONGEST_COVERED, &[], |it| it.plan(Leeway::default()))??;
-        self.install(&displacement, true, None, |_| Ok(Lead::Before(hook).code()))
+        self.install(&displacement, true, None, STUB_BYTES, |_| Ok(Lead::Before(hook).code()))
     }
 
     /// The same for the system call that such an instruction runs straight to.
@@ -162,6 +172,7 @@ impl Sites {
             &displacement.ok_or(Refusal::NotCode)?,
             true,
             Some(when(lasting(hook))),
+            0,
             |_| Ok(Vec::new()),
         )
     }
@@ -171,18 +182,19 @@ impl Sites {
         displacement: &Displacement,
         is_own: bool,
         system_call_hook: Option<SystemCallHook>,
+        stub_room: usize,
         stub: impl FnOnce(u64) -> Result<Vec<u8>, Refusal>,
     ) -> Result<(), Refusal> {
         (!self.is_closed).then_some(()).ok_or(Refusal::WrongMode)?;
         let Range { start, end } = displacement.range();
         let mut places = Vec::new();
-        let room = arena::place(Some(start), STUB_BYTES + displacement.size_limit(), |room| {
-            displacement.emit(room + STUB_BYTES as u64, system_call_hook).map(|moved| {
+        let room = arena::place(Some(start), stub_room + displacement.size_limit(), |room| {
+            displacement.emit(room + stub_room as u64, system_call_hook).map(|moved| {
                 places.extend(moved.places.into_iter().skip(1).filter(|_| !is_own));
-                [vec![0; STUB_BYTES], moved.code].concat()
+                [vec![0; stub_room], moved.code].concat()
             })
         });
-        let copy = room.ok_or(Refusal::NoMemory)?? + STUB_BYTES as u64;
+        let copy = room.ok_or(Refusal::NoMemory)?? + stub_room as u64;
         let stub = stub(copy)?;
         let entry = copy - stub.len() as u64;
         // SAFETY: the room has just been left for it.
