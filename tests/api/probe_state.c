@@ -53,7 +53,7 @@ static void *work(void *number) {
 int main(void) {
     long *words = (long *)&before;
     for (long flags = 0x202; flags < 0x1000; flags += 0x8d5 + 0x400) {
-        for (int at = 0; at < sizeof before / 8; at++) words[at] = 0x0101010101010101 * (at + 1) + flags;
+        for (size_t at = 0; at < sizeof before / 8; at++) words[at] = 0x0101010101010101 * (at + 1) + flags;
         before.flags = flags;
         runs_through_probes();
         CHECK(memcmp(&before, &after, sizeof before) == 0);

@@ -39,7 +39,8 @@ int main() {
         CHECK(caught == 5 && opaque(a) == 1 && opaque(b) == 2 && opaque(c) == 3 && opaque(d) == 4 && opaque(e) == 5);
     }
     CHECK_EQ(destroyed, 3);
-    for (long way : (long[]){EXIT, CANCEL}) {
+    const long ways[] = {EXIT, CANCEL};
+    for (long way : ways) {
         pthread_t thread;
         void *result;
         pthread_create(&thread, NULL, leave_thread, (void *)way);

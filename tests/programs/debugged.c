@@ -58,7 +58,7 @@ int main(int count, char **words) {
         break;
     case 't': {
         pthread_t threads[3];
-        for (long index = 0; index < 3; index++) threads[index] = start_thread(work, (void *)index + 1);
+        for (long index = 0; index < 3; index++) threads[index] = start_thread(work, (void *)(index + 1));
         for (int index = 0; index < 3; index++) join(threads[index]);
         break;
     }

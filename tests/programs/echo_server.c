@@ -18,7 +18,7 @@ static void *serve(void *listener) {
 }
 
 int main(void) {
-    struct sockaddr_in address = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
     socklen_t size = sizeof address;
     long listener = socket(AF_INET, SOCK_STREAM, 0);
     char byte;

@@ -62,8 +62,8 @@ static void *churn(void *unused) {
 
 static void *block(void *way) {
     sigset_t all;
-    struct epoll_event event = {EPOLLIN};
-    struct pollfd wanted = {idle[0], POLLIN};
+    struct epoll_event event = {.events = EPOLLIN};
+    struct pollfd wanted = {.fd = idle[0], .events = POLLIN};
     int set = epoll_create1(0);
     char byte;
     sigfillset(&all);
