@@ -118,8 +118,10 @@ mod tests {
     #[test]
     fn the_projects_suite_has_its_groups() {
         let suite = Suite::parse(include_str!("../../../bench/suite.toml")).unwrap();
-        let groups = ["steady", "i386", "managed", "short", "kernel", "calls", "scaling", "memory"]
-            .map(String::from);
+        let groups = [
+            "steady", "i386", "managed", "short", "kernel", "calls", "scaling", "attach", "memory",
+        ]
+        .map(String::from);
         assert_eq!(suite.select(&groups, &[]).unwrap().len(), suite.workloads.len());
     }
 }

@@ -87,7 +87,9 @@ fn every_thread_hits_a_breakpoint() {
 
 #[test]
 fn a_step_can_end_a_thread() {
-    let commands = "break leave_bare; continue; stepi 2; break *$pc; stepi; thread 1; detach";
+    // GDB 13 can crash if the thread ends in a step over a breakpoint.
+    let commands =
+        "break leave_bare; continue; stepi 2; set scheduler-locking on; stepi; thread 1; detach";
     assert_total(&debug("exit", commands, &["No unwaited-for children", "detached"]), 0);
 }
 
