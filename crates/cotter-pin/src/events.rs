@@ -17,6 +17,7 @@ use crate::callbacks::Event;
 use crate::command::command;
 use crate::constants::*;
 use crate::context::Context;
+use crate::ffi::Text;
 use crate::ffi::lock;
 use crate::ia32;
 use crate::images::replay;
@@ -170,7 +171,8 @@ impl Tool for Pin {
         state.buffers.into_iter().for_each(|buffer| buffers::PIN_DeallocateBuffer(0, buffer));
         threads::end(id as u32);
         if !is_ending() {
-            thread_locals::renew();
+            thread_locals::destroy();
+            Text::release();
         }
     }
 

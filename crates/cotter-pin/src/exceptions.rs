@@ -231,7 +231,12 @@ pub extern "C" fn PIN_TryStart(_: u32, function: u64, value: u64) {
 }
 
 pub extern "C" fn PIN_TryEnd(_: u32) {
-    HANDLERS.with(|all| all.borrow_mut().pop());
+    HANDLERS.with(|all| {
+        let mut all = all.borrow_mut();
+        all.pop();
+        // Nothing else frees it when the thread ends.
+        all.shrink_to_fit();
+    });
 }
 
 fn physical(context: &mut ucontext_t, reg: Reg) -> &mut i64 {

@@ -25,16 +25,20 @@ unsafe impl Send for Text {}
 // SAFETY: as above.
 unsafe impl Sync for Text {}
 
+// It has no destructor, since the tool's own destructors may still need it.
+thread_local!(static LAST_TEXT: std::mem::ManuallyDrop<RefCell<Option<CString>>> = Default::default());
+
 impl Text {
     pub const NULL: Self = Self(std::ptr::null());
 
     /// It lasts until the thread makes the next one, which is enough for the header to copy it.
     pub fn temporary(text: impl AsRef<[u8]>) -> Self {
-        thread_local!(static LAST: std::mem::ManuallyDrop<RefCell<CString>> = Default::default());
-        LAST.with(|last| {
-            last.replace(c_string(text));
-            Self(last.borrow().as_ptr())
-        })
+        Self(LAST_TEXT.with(|last| last.borrow_mut().insert(c_string(text)).as_ptr()))
+    }
+
+    /// Frees the thread's temporary one.
+    pub fn release() {
+        LAST_TEXT.with(|last| last.take());
     }
 
     /// What a function of the tool's has returned.

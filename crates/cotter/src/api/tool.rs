@@ -33,7 +33,7 @@ use crate::{
 pub trait Tool: Sized + Send + Sync + 'static {
     /// What the tool keeps for each thread, and reaches without a lock. Use `()` for nothing.
     ///
-    /// Prefer it to `thread_local!`, whose values may pass from a thread that has ended to a new one.
+    /// It is much faster than `thread_local!`, which makes a routine take a full call.
     type State: Default + Send + 'static;
 
     /// Whether one report covers all the programs of a process. If so, an `exec` calls

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering::Acquire;
 
 use super::{Process, Seat, Thread, as_tool, engine, lock};
-use crate::linux::{images, output, sys};
+use crate::linux::{images, output, sys, thread_locals};
 use crate::{Exit, Report};
 
 /// How many thread numbers have been given out, and those of them that are free again.
@@ -58,6 +58,15 @@ impl Thread {
         }
     }
 
+    /// The last of the tool's code that this thread runs, before the next one gets its TLS.
+    pub fn end_thread_locals(&self) {
+        // The child of a `vfork` has its parent's.
+        if self.seat.tls().is_some_and(|own| own.fs_base == crate::x86::fs_base()) {
+            // SAFETY: the thread returns to none of the tool's frames.
+            as_tool(|| unsafe { thread_locals::renew() });
+        }
+    }
+
     /// The threads of the process that have started and not ended, this one included.
     ///
     /// # Safety
@@ -99,6 +108,9 @@ impl Thread {
             self.process.enter_callers_folder();
         }
         self.process.report(exit);
+        if self.os.frees_own_seat {
+            self.end_thread_locals();
+        }
         sys::block_all_signals();
         if self.os.frees_own_seat {
             self.seat.release();

@@ -27,6 +27,7 @@ mod start;
 mod status;
 pub mod sys;
 mod syscall;
+pub mod thread_locals;
 mod tool_descriptors;
 
 /// What the kernel would keep for a guest thread, if the engine did not need the real thing.

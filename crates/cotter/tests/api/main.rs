@@ -12,6 +12,7 @@ mod points;
 mod probes;
 mod probes_live;
 mod support;
+mod thread_locals;
 mod threads;
 mod widths;
 
@@ -33,6 +34,7 @@ fn main() -> ExitCode {
         points::add,
         probes::add,
         probes_live::add,
+        thread_locals::add,
         threads::add,
         widths::add,
     ];

@@ -16,7 +16,7 @@ use crate::support::{CACHE, NOTES, Suite, address, note, write_notes};
 static COUNTS: [AtomicU64; 16] = [const { AtomicU64::new(0) }; _];
 
 /// Sets its probes when the program loads, and reports its notes and the counts that are not zero.
-struct AtLoad(fn(&Image));
+pub struct AtLoad(pub fn(&Image));
 
 impl ProbeTool for AtLoad {
     fn image_loaded(&self, image: &Image) {

@@ -18,7 +18,7 @@ use crate::engine::lock;
 use crate::linux::host_tls::HostTls;
 use crate::linux::mapping::{Mapping, PAGE};
 use crate::linux::signal::SignalSet;
-use crate::linux::{layout, sys};
+use crate::linux::{layout, sys, thread_locals};
 use crate::message::fatal;
 use crate::x86::{Local, bridge, fs_base};
 
@@ -49,6 +49,8 @@ pub struct Worker {
     /// The program's handlers need its TLS, so signals wait while the thread is in the host.
     guest_mask: Cell<SignalSet>,
     is_stack_taken: Cell<bool>,
+    /// Its TLS has the values of a thread that has ended.
+    is_handed_on: Cell<bool>,
     /// The frame through which an unwinder reaches the caller of the innermost probe, or zero.
     pub frame: Cell<u64>,
 }
@@ -99,6 +101,7 @@ impl Worker {
             guest_bases: Cell::new([0; 2]),
             guest_mask: Cell::new(SignalSet::EMPTY),
             is_stack_taken: Cell::new(false),
+            is_handed_on: Cell::new(false),
             frame: Cell::new(0),
         }
     }
@@ -136,7 +139,8 @@ impl Worker {
         first.tls.claim();
         let mut found = first;
         first.run(true, &mut || {
-            found = Self::take_abandoned().unwrap_or_else(|| Box::leak(Box::new(Self::new())));
+            let abandoned = Self::take_abandoned().inspect(|it| it.is_handed_on.set(true));
+            found = abandoned.unwrap_or_else(|| Box::leak(Box::new(Self::new())));
             found.claim();
             found.entry_stack.store(first.entry_stack.load(Relaxed), Relaxed);
             lock(&ALL).push_back(found);
@@ -193,6 +197,12 @@ impl Worker {
             if self.host_gs_base.get() == 0 {
                 bridge::on_stack(None, &mut Local::install_spare);
                 self.host_gs_base.set(bridge::segment_bases()[1]);
+            }
+            if self.is_handed_on.replace(false) {
+                bridge::on_stack(None, &mut || {
+                    thread_locals::renew();
+                    Local::install_spare();
+                });
             }
         }
         true

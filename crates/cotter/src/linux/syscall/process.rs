@@ -36,6 +36,7 @@ impl Thread {
             }
         } else {
             self.end_for_tool(exit);
+            self.end_thread_locals();
             crate::linux::sys::block_all_signals();
             lock(&self.process.vacancies).add(self.seat);
             self.leave_host_for_good();
