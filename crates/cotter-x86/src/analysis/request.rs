@@ -47,7 +47,7 @@ pub enum Argument {
 }
 
 /// A call of a function of the host's, by the System V convention.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Call {
     /// The function's address.
     pub function: u64,
@@ -69,7 +69,7 @@ pub enum Destination {
 }
 
 /// Something to do at a point.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
     /// Call a routine.
     Call {
@@ -104,7 +104,7 @@ pub enum Point {
 }
 
 /// A change to an instruction.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Edit {
     /// Insert an action. At one point, lower orders come first, and then earlier requests.
     Insert(Point, i32, Action),
