@@ -51,15 +51,26 @@ impl Image {
         })
     }
 
-    fn best_symbol(&self, name: &str, accept: impl Fn(&Symbol) -> bool) -> Option<&Symbol> {
+    /// The symbol with just this mangled name. Unlike [`Self::symbol_named`], it is quick to find none.
+    pub fn symbol_with_mangled_name(&self, name: &str) -> Option<&Symbol> {
+        self.with_mangled_name(name).min_by_key(rank)
+    }
+
+    fn with_mangled_name(&self, name: &str) -> impl Iterator<Item = &Symbol> {
         let symbols = self.symbols();
         let index = self.lazy.names.get_or_init(|| NameIndex::new(symbols));
-        let rank = |s: &&Symbol| (!s.is_default_version(), s.binding(), s.address());
+        index
+            .candidates(name)
+            .map(|position| &symbols[position])
+            .filter(move |it| it.name() == name)
+    }
+
+    fn best_symbol(&self, name: &str, accept: impl Fn(&Symbol) -> bool) -> Option<&Symbol> {
         let exact = |name: &str, version: Option<&str>| {
-            let found = index.candidates(name).map(|position| &symbols[position]);
-            found
-                .filter(|symbol| symbol.name() == name && accept(symbol))
-                .filter(|symbol| version.is_none() || symbol.version() == version)
+            self.with_mangled_name(name)
+                .filter(|symbol| {
+                    accept(symbol) && (version.is_none() || symbol.version() == version)
+                })
                 .min_by_key(rank)
         };
         let versioned = || {
@@ -68,7 +79,11 @@ impl Image {
         };
         exact(name, None).or_else(versioned).or_else(|| {
             let name = SourceName::new(name);
-            symbols.iter().filter(|s| name.matches(&s.name) && accept(s)).min_by_key(rank)
+            self.symbols().iter().filter(|s| name.matches(&s.name) && accept(s)).min_by_key(rank)
         })
     }
+}
+
+fn rank(symbol: &&Symbol) -> impl Ord + use<> {
+    (!symbol.is_default_version(), symbol.binding(), symbol.address())
 }

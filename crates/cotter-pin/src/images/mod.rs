@@ -82,6 +82,8 @@ pub struct Image {
     symbols: Option<Range<Handle>>,
     /// By address.
     routines: Option<BTreeMap<u64, Handle>>,
+    /// Those whose names are not their symbols'.
+    routines_by_name: Option<BTreeMap<&'static str, Handle>>,
 }
 
 pub struct Tables {
@@ -135,6 +137,7 @@ impl Tables {
             sections: None,
             symbols: None,
             routines: None,
+            routines_by_name: None,
         });
         self.present.push(image);
         image

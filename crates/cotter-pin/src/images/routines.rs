@@ -130,7 +130,20 @@ impl Tables {
         let new =
             self.routines.add(Routine { image, section, range, size, name, ..Routine::default() });
         self.routines_of(image).insert(address, new);
+        self.images[image].routines_by_name = None;
         Some(new)
+    }
+
+    fn routine_without_symbol(&mut self, image: Handle, name: &str) -> Option<Handle> {
+        if self.images[image].routines_by_name.is_none() {
+            let all: Vec<_> = self.routines_of(image).values().rev().copied().collect();
+            let named = all.into_iter().filter_map(|routine| {
+                let Routine { name, facts, .. } = self.routines[routine];
+                facts.is_none_or(|it| it.name() != name).then_some((name, routine))
+            });
+            self.images[image].routines_by_name = Some(named.collect());
+        }
+        self.images[image].routines_by_name.as_ref()?.get(name).copied()
     }
 
     fn routine_name(&mut self, routine: Handle) -> &'static Name {
@@ -232,15 +245,12 @@ pub extern "C" fn RTN_FindByAddress(address: u64) -> Handle {
 
 pub extern "C" fn RTN_FindByName(image: Handle, name: Text) -> Handle {
     let (name, file, mut tables) = (name.string(), super::file(image), tables());
-    let found = match file.symbol_named(&name).filter(|it| it.name() == name) {
+    let found = match file.symbol_with_mangled_name(&name) {
         Some(symbol) => {
             tables.routines_of(image).get(&symbol.address()).copied().filter(|_| is_shown(symbol))
         }
         // Perhaps it is a PLT entry, or the tool has made it up.
-        None => {
-            let all: Vec<_> = tables.routines_of(image).values().copied().collect();
-            all.into_iter().find(|&it| tables.routines[it].name == name)
-        }
+        None => tables.routine_without_symbol(image, &name),
     };
     found.map_or(0, |it| {
         Some(tables.routines[it].implementation).filter(|&it| it != 0).unwrap_or(it)
@@ -255,5 +265,7 @@ pub extern "C" fn cotter_routine_create(address: u64, name: Text) -> Handle {
     let entry = &mut tables.routines[routine];
     (entry.name, entry.lasting_name, entry.symbol) = (name, None, 0);
     entry.is_genuine = is_genuine;
+    let image = entry.image;
+    tables.images[image].routines_by_name = None;
     routine
 }
