@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read, Write};
 
 use cotter_image::{Image, ImageKind};
+use rustc_hash::FxHashMap;
 
 use crate::container::{read_array, truncated};
 use crate::{invalid, printable};
@@ -14,6 +15,8 @@ const MAGIC: u32 = 0xdeb0_0000;
 const PAGE: u64 = 4096;
 /// How many records are enough to tell where a program was loaded.
 const SAMPLE: usize = 1 << 16;
+/// Nearly every record repeats an earlier one, so its line is kept.
+const KEPT_LINES: usize = 1 << 16;
 
 /// The start of a file of this machine's.
 pub const HEADER: [u8; 4] = (MAGIC | 8).to_le_bytes();
@@ -105,16 +108,22 @@ impl Dump<'_> {
         let first: Vec<_> = records.by_ref().take(wanted).collect();
         let sample: Vec<_> = first.iter().flatten().copied().collect();
         let bias = to_place.map(|it| infer_bias(it, &sample)).or(self.bias).unwrap_or(0);
-        for record in first.into_iter().chain(records) {
-            let [this, caller] = record?;
-            write!(out, "this = {this:#0width$x}, caller = {caller:#0width$x}")?;
-            if let Some(program) = self.program {
+        let line = |[this, caller]: [u64; 2]| {
+            let addresses = format!("this = {this:#0width$x}, caller = {caller:#0width$x}");
+            let names = self.program.map(|program| {
                 // The call is the instruction before the return address.
                 let [this, caller] = [this, caller.wrapping_sub(1)]
                     .map(|address| describe(program, address.wrapping_sub(bias)));
-                write!(out, "  {this}, from {caller}")?;
+                format!("  {this}, from {caller}")
+            });
+            format!("{addresses}{}\n", names.unwrap_or_default())
+        };
+        let mut lines = FxHashMap::default();
+        for record in first.into_iter().chain(records) {
+            if lines.len() == KEPT_LINES {
+                lines.clear();
             }
-            writeln!(out)?;
+            out.write_all(lines.entry(record?).or_insert_with_key(|&it| line(it)).as_bytes())?;
             if self.is_unbuffered {
                 out.flush()?;
             }

@@ -1,7 +1,5 @@
 //! Calls and returns, in each of the formats.
 
-use std::io::{self, Write};
-
 use cotter::image::demangle;
 use cotter_profile::{pcprofile, printable};
 
@@ -67,15 +65,25 @@ pub(super) struct Printer<'a> {
     pub writer: &'a mut Writer,
 }
 
+/// Appends a number, aligned to the right. `write!` would take most of a trace's time.
+fn push_number(bytes: &mut Vec<u8>, number: u64, width: usize) {
+    let mut buffer = itoa::Buffer::new();
+    let digits = buffer.format(number);
+    push_spaces(bytes, width.saturating_sub(digits.len()));
+    bytes.extend(digits.as_bytes());
+}
+
+fn push_spaces(bytes: &mut Vec<u8>, count: usize) {
+    bytes.resize(bytes.len() + count, b' ');
+}
+
 impl Printer<'_> {
-    fn print(&mut self, token: Token, is_entry: bool) -> io::Result<()> {
+    fn print(&mut self, token: Token, is_entry: bool) {
         let Writer { pid, tid, depth, progress: Progress { clock, .. }, is_open, bytes } =
             self.writer;
         if self.format == Format::Pcprofile {
-            return bytes.write_all(&pcprofile::record(
-                self.symbols.starts[&token.function],
-                token.return_address,
-            ));
+            let start = self.symbols.starts[&token.function];
+            return bytes.extend(pcprofile::record(start, token.return_address));
         }
         let name = self.tables.names.entry(token.function).or_insert_with(|| {
             let name =
@@ -85,22 +93,27 @@ impl Printer<'_> {
                 _ => printable(&name).into(),
             }
         });
+        let (name, tid) = (name.as_bytes(), u64::from(*tid));
         if self.format == Format::Chrome {
-            let phase = if is_entry { 'B' } else { 'E' };
-            return write!(
-                bytes,
-                ",\n{{\"ph\":\"{phase}\",\"ts\":{clock},\"pid\":{pid},\"tid\":{tid},\"name\":{name}}}"
-            );
-        }
-        let indent = 2 * (*depth).min(DEEPEST_INDENT);
-        match (is_entry, std::mem::replace(is_open, is_entry)) {
-            (true, _) => writeln!(bytes, "{tid:7} {clock:12}  {:indent$}{name} {{", ""),
-            (false, false) => writeln!(bytes, "{tid:7} {clock:12}  {:indent$}}} {name}", ""),
-            (false, true) => {
-                bytes.truncate(bytes.len() - " {\n".len());
-                writeln!(bytes)
+            bytes.extend(if is_entry { b",\n{\"ph\":\"B\"" } else { b",\n{\"ph\":\"E\"" });
+            for (key, value) in
+                [(r#","ts":"#, *clock), (r#","pid":"#, u64::from(*pid)), (r#","tid":"#, tid)]
+            {
+                bytes.extend(key.as_bytes());
+                push_number(bytes, value, 0);
             }
+            return [br#","name":"#, name, b"}"].into_iter().for_each(|it| bytes.extend(it));
         }
+        if std::mem::replace(is_open, is_entry) && !is_entry {
+            bytes.truncate(bytes.len() - " {\n".len());
+            return bytes.push(b'\n');
+        }
+        push_number(bytes, tid, 7);
+        bytes.push(b' ');
+        push_number(bytes, *clock, 12);
+        push_spaces(bytes, 2 + 2 * (*depth).min(DEEPEST_INDENT));
+        let parts: [&[u8]; 3] = if is_entry { [b"", name, b" {\n"] } else { [b"} ", name, b"\n"] };
+        parts.into_iter().for_each(|it| bytes.extend(it));
     }
 }
 
@@ -114,7 +127,7 @@ impl Observer for Printer<'_> {
         let is_shown = arrival.is_watched && !self.symbols.stubs.contains(&function);
         let token = Token { function, return_address, is_shown };
         if is_shown {
-            self.print(token, true).expect("a vector takes any bytes");
+            self.print(token, true);
             self.writer.depth += 1;
             self.writer.progress.calls += u64::from(arrival.is_call);
         }
@@ -124,7 +137,7 @@ impl Observer for Printer<'_> {
     fn leave(&mut self, token: Token) {
         if token.is_shown {
             self.writer.depth -= 1;
-            self.print(token, false).expect("a vector takes any bytes");
+            self.print(token, false);
         }
     }
 }
