@@ -4,6 +4,7 @@ use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
+use crate::Gpr;
 
 const ORIGIN: u64 = 0x7f00_1234_5000;
 
