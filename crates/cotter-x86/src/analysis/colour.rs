@@ -1,6 +1,6 @@
 //! Packing a routine's variables into as few registers as their lifetimes allow.
 
-use super::ir::{Block, Op, Things, VARIABLES};
+use super::ir::{ANCHOR, Block, Op, Things, VARIABLES};
 use super::prune::{needed_at_end, step_back};
 use crate::{Gpr, GprSet};
 
@@ -20,6 +20,7 @@ pub(super) fn colour(
     order: &[usize],
     needed: &[Things],
     wants_result: bool,
+    is_short: bool,
 ) -> Option<Colouring> {
     let mut conflicts = [0u32; VARIABLES];
     let (mut used, mut fixed) =
@@ -42,6 +43,11 @@ pub(super) fn colour(
             used |= written | op.reads().variables;
             step_back(op, &mut live);
         }
+    }
+
+    // With a colour of its own, the anchor can stay in its register from one call to the next.
+    if is_short {
+        conflicts[usize::from(ANCHOR)] = !0;
     }
 
     let mut colouring = Colouring::default();

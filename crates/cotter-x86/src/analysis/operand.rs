@@ -16,6 +16,8 @@ use crate::slots::{FRAME_BELOW, Slots};
 
 /// How far from the anchor an address may be.
 const ANCHOR_REACH: u64 = 1 << 30;
+/// An anchor has none of these bits, so that the routines of one tool mostly have the same.
+const ANCHOR_GRID: u64 = (1 << 28) - 1;
 
 /// The words of the frame that `size` bytes at `offset` touch.
 pub(super) fn frame_words(offset: i32, size: usize) -> Result<Range<usize>, Obstacle> {
@@ -270,7 +272,7 @@ impl Explorer<'_> {
         let base =
             self.register(raw.memory_base()).constant().filter(|_| raw.memory_base().is_gpr64())?;
         let table = base.wrapping_add(raw.memory_displacement64());
-        let anchor = *self.anchor.get_or_insert(table);
+        let anchor = *self.anchor.get_or_insert(table & !ANCHOR_GRID);
         (anchor.abs_diff(table) < ANCHOR_REACH).then(|| {
             raw.set_memory_base(Register::RSP);
             set_displacement(raw, table.wrapping_sub(anchor) as i64);
@@ -280,7 +282,7 @@ impl Explorer<'_> {
 
     /// A variable that points near `address`, and its value.
     fn pointer_near(&mut self, address: u64) -> (Variable, u64) {
-        let anchor = *self.anchor.get_or_insert(address);
+        let anchor = *self.anchor.get_or_insert(address & !ANCHOR_GRID);
         if anchor.abs_diff(address) < ANCHOR_REACH {
             return (ANCHOR, anchor);
         }

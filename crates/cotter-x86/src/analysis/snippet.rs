@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::colour::{AVAILABLE, Colouring, colour};
 use super::explore::Graph;
-use super::ir::{Block, Departure, End, Needs, Op};
+use super::ir::{ANCHOR, Block, Departure, End, Needs, Op, Source};
 use super::value::Value;
-use super::{Obstacle, Update, prune, update, vectors};
+use super::{Obstacle, Place, Update, prune, update, vectors};
 use crate::marks::Borrowed;
 use crate::{Gpr, GprSet, Version};
 
@@ -15,6 +15,8 @@ const LARGEST_COPIED: usize = 48;
 /// The same for a general form, which serves many sites that are not hot.
 const LARGEST_COPIED_WHEN_GENERAL: usize = 16;
 const LARGEST: usize = 1200;
+/// Longer code hides the wait for its own last stores, and has no register to spare against it.
+const LONGEST_SHORT: usize = 22;
 
 /// What a site wants of a routine, besides its effects.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -62,6 +64,7 @@ pub struct Snippet {
     pub(crate) needs: Needs,
     pub(crate) changes_flags: bool,
     pub(crate) size: usize,
+    pub(crate) is_short: bool,
     is_general: bool,
     /// Whether it leaves a result in a register.
     pub(crate) has_result: bool,
@@ -94,7 +97,8 @@ impl Snippet {
         let needed = prune::remove_dead_work(&mut blocks, &order, wants_result);
         prune::thread_jumps(&mut blocks);
         let order = prune::layout(&blocks);
-        let colouring = colour(&blocks, &order, &needed, wants_result)?;
+        let is_short = order.iter().map(|&it| blocks[it].ops.len()).sum::<usize>() <= LONGEST_SHORT;
+        let colouring = colour(&blocks, &order, &needed, wants_result, is_short)?;
         if blocks.iter().any(|it| matches!(it.end, End::Branch { .. })) {
             vectors::confine(&mut blocks, &order);
         }
@@ -114,6 +118,7 @@ impl Snippet {
             size: ops().filter(|op| matches!(op, Op::Native(_))).count() + branches,
             updates: is_straight.then(|| update::as_updates(ops())).flatten(),
             has_context: arguments.iter().any(|it| matches!(it, Value::Context(_))),
+            is_short,
             is_general,
             has_result: wants_result,
             environment,
@@ -142,6 +147,29 @@ impl Snippet {
         let colours = self.colouring.of_variable.iter().enumerate();
         let outer = colours.filter(|it| variables >> it.0 & 1 != 0).filter_map(|it| *it.1);
         outer.fold(0, |set, colour| set | 1 << colour)
+    }
+
+    /// The address near the tool's data that it needs in a register.
+    pub(crate) fn anchor(&self) -> Option<u64> {
+        match self.blocks[0].1.ops.last() {
+            Some(&Op::Set(ANCHOR, Source::Constant(address))) => Some(address),
+            _ => None,
+        }
+    }
+
+    /// The colour of that register, unless the code has another use for it too.
+    pub(crate) fn anchor_colour(&self) -> Option<usize> {
+        let all = self.colouring.of_variable;
+        let own = all[usize::from(ANCHOR)]?;
+        (all.iter().filter(|&&it| it == Some(own)).count() == 1).then_some(own.into())
+    }
+
+    /// What it writes of the tool's memory, where the address is always the same.
+    pub(crate) fn written_places(&self) -> impl Iterator<Item = Place> {
+        self.blocks.iter().flat_map(|it| &it.1.ops).filter_map(|op| match op {
+            Op::Native(native) if native.has_effect => native.place,
+            _ => None,
+        })
     }
 
     pub(crate) fn always_escapes(&self) -> bool {

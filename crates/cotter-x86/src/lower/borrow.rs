@@ -7,6 +7,7 @@ use std::mem::offset_of;
 
 use iced_x86::Mnemonic;
 
+use super::anchor::Anchor;
 use super::{Lowering, SCRATCH};
 use crate::Gpr::{self, *};
 use crate::asm::{Assembler, Mem, Width};
@@ -52,6 +53,8 @@ pub(super) struct Loans {
     pub may_rebuild: bool,
     /// What is still to be added to the stack pointer.
     pub lag: i32,
+    /// Its register is among those taken.
+    pub anchor: Option<Anchor>,
 }
 
 impl Loans {
@@ -98,15 +101,25 @@ impl Loans {
     /// A routine that sees the context may have changed anything in it.
     pub fn forget_copies(&mut self) {
         self.saved = self.saved & self.taken;
-        self.comparison = None;
+        (self.comparison, self.anchor) = (None, None);
         if self.flags == Flags::Copied {
             self.flags = Flags::InPlace;
         }
     }
+
+    /// The registers are about to change, or have.
+    #[inline]
+    fn disturb(&mut self, registers: GprSet) {
+        self.anchor.take_if(|anchor| registers.contains(anchor.register));
+    }
+}
+
+fn spill_offset(register: Gpr) -> usize {
+    offset_of!(Slots, spills) + 8 * register as usize
 }
 
 pub(super) fn spill_slot(register: Gpr) -> Mem {
-    Mem::gs(offset_of!(Slots, spills) + 8 * register as usize)
+    Mem::gs(spill_offset(register))
 }
 
 impl Lowering<'_> {
@@ -121,11 +134,18 @@ impl Lowering<'_> {
         }
     }
 
+    /// As the free function, but faster where there is an anchor.
+    #[inline]
+    pub(super) fn spill_slot(&mut self, register: Gpr) -> Mem {
+        self.slot(spill_offset(register))
+    }
+
     /// Makes sure that the register's slot has its guest value.
     #[inline]
     pub(super) fn save(&mut self, register: Gpr) {
         if !(self.loans.saved | self.loans.taken | self.spare).contains(register) {
-            self.out.asm.store(spill_slot(register), register);
+            let slot = self.spill_slot(register);
+            self.out.asm.store(slot, register);
             // The stack pointer changes behind the back of this bookkeeping.
             self.loans.saved = self.loans.saved.with(register).without(Rsp);
         }
@@ -141,6 +161,7 @@ impl Lowering<'_> {
         } else {
             self.save(register);
         }
+        self.loans.disturb(GprSet::EMPTY.with(register));
         self.loans.taken = self.loans.taken.with(register);
         self.loans.saved = self.loans.saved | (self.loans.taken & GprSet::EMPTY.with(Rsp));
     }
@@ -148,13 +169,16 @@ impl Lowering<'_> {
     #[inline]
     pub(super) fn reload(&mut self, register: Gpr) {
         if self.loans.borrowed().registers.contains(register) {
-            self.out.asm.load(Width::Qword, register, spill_slot(register));
+            self.loans.disturb(GprSet::EMPTY.with(register));
+            let slot = self.spill_slot(register);
+            self.out.asm.load(Width::Qword, register, slot);
             self.loans.taken = self.loans.taken.without(register);
         }
     }
 
     /// Records that the register itself has been given a new guest value.
     pub(super) fn overwrote(&mut self, registers: GprSet) {
+        self.loans.disturb(registers);
         self.loans.taken = self.loans.taken - registers;
         self.loans.saved = self.loans.saved - registers;
     }
@@ -201,13 +225,14 @@ impl Lowering<'_> {
             }
         }
         given_up = given_up | (Borrowed::AT_ENTRY.registers - needed);
-        let Loans { saved, taken, dead, .. } = self.loans;
+        let Loans { saved, taken, dead, anchor, .. } = self.loans;
         let cost = |register: Gpr| {
             let must_store = !(saved | taken | dead).contains(register);
             let must_reload = !(taken | given_up).contains(register);
             2 * (usize::from(must_store) + usize::from(must_reload))
                 + usize::from(needed.contains(register))
                 + 2 * usize::from(needed_soon.contains(register))
+                + 8 * usize::from(anchor.is_some_and(|it| it.register == register))
         };
         let candidates = PREFERRED.into_iter().filter(|&register| !avoid.contains(register));
         candidates.min_by_key(|&register| cost(register)).expect("a register is left over")
@@ -244,9 +269,10 @@ impl Lowering<'_> {
                 Flags::Rebuildable
             }
             Flags::InPlace => {
+                let slot = self.slot(offset_of!(Slots, flags));
                 self.with_rax(|asm| {
                     asm.flags_to_rax();
-                    asm.store(Mem::gs(offset_of!(Slots, flags)), Rax);
+                    asm.store(slot, Rax);
                 });
                 Flags::InSlot
             }
@@ -281,8 +307,9 @@ impl Lowering<'_> {
     pub(super) fn return_flags(&mut self) {
         self.rebuild_flags();
         if self.loans.flags == Flags::InSlot {
+            let slot = self.slot(offset_of!(Slots, flags));
             self.with_rax(|asm| {
-                asm.load(Width::Qword, Rax, Mem::gs(offset_of!(Slots, flags)));
+                asm.load(Width::Qword, Rax, slot);
                 asm.flags_from_rax();
             });
             self.loans.flags = Flags::Copied;
@@ -301,7 +328,11 @@ impl Lowering<'_> {
     fn return_each_but(&mut self, kept: GprSet) {
         self.catch_up();
         self.return_flags();
-        (self.loans.taken - kept).iter().for_each(|register| self.reload(register));
+        // The anchor serves the others first.
+        let last = self.loans.anchor.iter().map(|it| it.register).collect();
+        for group in [self.loans.taken - last, last] {
+            (group - kept).iter().for_each(|register| self.reload(register));
+        }
     }
 
     /// Leaves nothing in the slots, for code that others join or that the engine reads.
@@ -378,6 +409,11 @@ impl Lowering<'_> {
         let before = self.loans;
         emit(self);
         (self.loans.taken - before.taken).iter().for_each(|register| self.reload(register));
+        if let Some(Anchor { register, value }) =
+            before.anchor.filter(|_| before.anchor != self.loans.anchor)
+        {
+            self.out.asm.mov_constant(register, value);
+        }
         let comparison = self.loans.comparison;
         self.loans =
             Loans { saved: before.saved & (self.loans.saved | before.taken), comparison, ..before };

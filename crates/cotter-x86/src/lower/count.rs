@@ -52,7 +52,8 @@ impl<'a> Lowering<'a> {
     }
 
     fn increment(&mut self, tally: Tally) {
-        self.add(Mem::gs(TALLIES + 8 * tally as usize), Width::Qword, 1, GprSet::EMPTY);
+        let slot = self.slot(TALLIES + 8 * tally as usize);
+        self.add(slot, Width::Qword, 1);
         self.out.marks.segment_counted(tally);
         self.last_point.1 = true;
     }
@@ -118,12 +119,11 @@ impl<'a> Lowering<'a> {
         if update.is_atomic {
             self.borrow_flags();
         }
-        let mut pointer = GprSet::EMPTY;
         let place = match update.place {
+            place if let Some(operand) = self.anchored(place) => operand,
             Place::Host(address) if self.out.asm.reaches(address) => Mem::relative(address),
             Place::Host(address) => {
-                let register = self.borrow(pointer);
-                pointer = pointer.with(register);
+                let register = self.borrow(GprSet::EMPTY);
                 self.out.asm.mov_constant(register, address);
                 Mem::at(register, 0)
             }
@@ -136,18 +136,17 @@ impl<'a> Lowering<'a> {
             place,
             if update.is_wide { Width::Qword } else { Width::Dword },
             update.amount as i32,
-            pointer,
         );
         update.negated().add_to(&mut self.owed);
         self.out.marks.owe(update.negated());
     }
 
-    fn add(&mut self, place: Mem, width: Width, amount: i32, in_use: GprSet) {
+    fn add(&mut self, place: Mem, width: Width, amount: i32) {
         if self.loans.flags_are_free() {
             self.borrow_flags();
             return self.out.asm.add(width, place, amount);
         }
-        let register = self.borrow(in_use);
+        let register = self.borrow(place.base.into_iter().collect());
         self.out.asm.load(width, register, place);
         self.out.asm.lea(width, register, Mem::at(register, amount));
         match width {

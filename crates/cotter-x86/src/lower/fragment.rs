@@ -147,6 +147,7 @@ impl Fragment {
             segment: Default::default(),
             segment_is_counted: false,
             loans: Loans::of(Borrowed::AT_ENTRY.registers),
+            claims: Default::default(),
             owed: Vec::new(),
             calls: Vec::new(),
             last_point: (0, true),

@@ -17,6 +17,9 @@ use crate::asm::{Mem, Width};
 use crate::slots::Slots;
 use crate::{Architecture, GprSet};
 
+/// An anchor needs one register, and working out an address another.
+const ANCHOR_ROOM: usize = 2;
+
 /// A snippet, and the register of each of its colours.
 struct Instance<'a> {
     snippet: &'a Snippet,
@@ -24,6 +27,8 @@ struct Instance<'a> {
     /// Those that the site borrows, and those that a shared copy saves and restores by itself.
     used: GprSet,
     private: GprSet,
+    /// The anchor, if there is one that the snippet leaves alone.
+    kept: GprSet,
     inputs: &'a [Input],
 }
 
@@ -70,6 +75,7 @@ impl Lowering<'_> {
             self.borrow_flags();
         }
         self.expose_context(snippet, moment);
+        self.consider_anchor(call);
         let instance = self.assign_registers(call);
         let result =
             snippet.has_result.then(|| instance.of(Rax as u8).expect("the result has a colour"));
@@ -160,8 +166,21 @@ impl Lowering<'_> {
         let outer = if snippet.is_shared() { snippet.outer_colours() } else { u16::MAX };
         let mut all: GprSet = colours.iter().flatten().copied().collect();
         let (mut registers, mut used) = ([Rax; 15], GprSet::EMPTY);
+        let has_room = colours.len() + ANCHOR_ROOM <= PREFERRED.len();
+        let anchor = self
+            .loans
+            .anchor
+            .filter(|it| !snippet.is_shared() && has_room && !all.contains(it.register));
+        let kept: GprSet = anchor.iter().map(|it| it.register).collect();
+        let given =
+            anchor.filter(|it| Some(it.value) == snippet.anchor()).and(snippet.anchor_colour());
+        all = all | kept;
         for is_outer in [true, false] {
             for colour in (0..colours.len()).filter(|it| (outer >> it & 1 != 0) == is_outer) {
+                if let Some(anchor) = anchor.filter(|_| given == Some(colour)) {
+                    registers[colour] = anchor.register;
+                    continue;
+                }
                 registers[colour] = colours[colour].unwrap_or_else(|| match snippet.is_shared() {
                     true => self
                         .spare
@@ -179,7 +198,8 @@ impl Lowering<'_> {
             snippet,
             registers,
             used,
-            private: all - used - self.spare,
+            private: all - used - self.spare - kept,
+            kept,
             inputs: &call.inputs,
         }
     }
@@ -243,12 +263,24 @@ impl Lowering<'_> {
             .filter(|(at, it)| *at == 0 || !only_leaves(&it.1))
             .map(|it| it.1)
             .collect();
+        // The routine's compiler took what follows a return for less likely. The usual way through
+        // then needs no jump.
+        let usual = placed.iter().position(|it| matches!(it.1.end, End::Return));
+        let may_go_aside = self.out.is_writing_hot_code() && !instance.snippet.is_shared();
+        let in_line = usual.filter(|_| may_go_aside).map_or(placed.len(), |last| last + 1);
+        let first_aside = self.out.other.offset();
         // A jump's distance, and the block that it goes to: `None` for the end.
         let (mut jumps, mut starts) = (Vec::new(), Vec::new());
         for (position, &(index, ref block)) in placed.iter().copied().enumerate() {
+            if position == in_line {
+                self.out.switch_sides();
+            }
             starts.push((Some(index), self.out.asm.here()));
             block.ops.iter().for_each(|op| self.operation(op, instance));
-            let next = placed.get(position + 1).map(|it| it.0);
+            let next = match position + 1 {
+                after if after == in_line => Some(None),
+                after => placed.get(after).map(|it| Some(it.0)),
+            };
             let mut jump = |this: &mut Self, condition: Option<u8>, to: Option<usize>| match to {
                 Some(to) if placed.iter().all(|it| it.0 != to) => {
                     match escapes().any(|it| it.0 == to) {
@@ -256,7 +288,7 @@ impl Lowering<'_> {
                         false => holds.push(this.out.asm.unaimed_jump(condition)),
                     }
                 }
-                _ if to == next && condition.is_none() => {}
+                _ if Some(to) == next && condition.is_none() => {}
                 _ => jumps.push((this.out.asm.unaimed_jump(condition), to)),
             };
             match block.end {
@@ -265,7 +297,7 @@ impl Lowering<'_> {
                 End::Jump(to) => jump(self, None, Some(to)),
                 End::Escape(_) => self.jump_to_stub(None, stub(index)),
                 End::Branch { condition, taken, not_taken, .. } => {
-                    let is_inverted = Some(taken) == next;
+                    let is_inverted = Some(Some(taken)) == next;
                     let [first, second] =
                         if is_inverted { [not_taken, taken] } else { [taken, not_taken] };
                     jump(self, Some(condition ^ u8::from(is_inverted)), Some(first));
@@ -273,17 +305,23 @@ impl Lowering<'_> {
                 }
             }
         }
+        if in_line < placed.len() {
+            self.out.switch_sides();
+            let (site, routine) = (self.node().instruction.address(), instance.snippet.function);
+            self.out.inlined.push((first_aside..self.out.other.offset(), site, routine));
+        }
         starts.push((None, self.out.asm.here()));
         for (field, to) in jumps {
             let start = starts.iter().find(|it| it.0 == to).expect("the block is placed");
-            self.out.asm.aim(field, field + 4, start.1);
+            self.out.aim(field, start.1);
         }
     }
 
     fn operation(&mut self, op: &Op, instance: &Instance) {
         match *op {
             Op::Native(ref native) => {
-                let raw = instance.renamed(native);
+                let mut raw = instance.renamed(native);
+                self.anchor_slot(&mut raw);
                 let is_idle = raw.mnemonic() == iced_x86::Mnemonic::Mov
                     && raw.op0_register().is_gpr64()
                     && raw.op0_register() == raw.op1_register();
@@ -293,12 +331,15 @@ impl Lowering<'_> {
             }
             Op::Set(variable, source) => {
                 let to = instance.of(variable).expect("a variable that is set has a colour");
+                if instance.kept.contains(to) {
+                    return;
+                }
                 let (input, plus) = match source {
                     Source::Constant(value) => (Input::Constant(value), 0),
                     Source::Slot(offset, plus) => (Input::Slot(offset), plus),
                     Source::Argument(index) => (instance.inputs[index], 0),
                 };
-                self.load_input(to, input, instance.used);
+                self.load_input(to, input, instance.used | instance.kept);
                 if plus != 0 {
                     self.out.asm.lea(Width::Qword, to, Mem::at(to, plus));
                 }

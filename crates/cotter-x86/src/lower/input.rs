@@ -81,7 +81,8 @@ impl Lowering<'_> {
             return register;
         }
         self.spill(spare);
-        self.out.asm.load(Width::Qword, spare, spill_slot(register));
+        let slot = self.spill_slot(register);
+        self.out.asm.load(Width::Qword, spare, slot);
         spare
     }
 

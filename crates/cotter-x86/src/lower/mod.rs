@@ -3,6 +3,7 @@
 //! The added code changes no flag that the guest could see, and touches nothing below the guest's
 //! stack pointer. It borrows registers by spilling them to [`Slots`](crate::slots::Slots).
 
+mod anchor;
 mod borrow;
 mod branch;
 mod call;
@@ -64,6 +65,7 @@ struct Lowering<'a> {
     segment: Segment,
     segment_is_counted: bool,
     loans: borrow::Loans,
+    claims: anchor::Claims,
     /// What the tool's memory lacks here, or has too much of, because updates are merged.
     owed: Vec<Update>,
     /// The return addresses of the calls that the path has followed, and not yet returned from.

@@ -267,6 +267,21 @@ fn routine_with_a_slow_path() {
 }
 
 #[test]
+fn neighbouring_calls_keep_their_base_register() {
+    // The second word would be mistaken for the first, and the last block is the rare one.
+    let routine = code!(ROUTINE, |a|
+        a.inc(qword_ptr(rdi));
+        a.cmp(qword_ptr(rdi + 0x400), rsi);
+        a.jne(ROUTINE + 13);
+        a.ret();
+        a.mov(qword_ptr(rdi + 0x400), rsi);
+        a.ret();
+    );
+    let arguments = vec![Argument::State, Argument::Value(Input::Register(crate::Gpr::Rdx))];
+    assert_snapshot!(Case::calling(routine, |_| Some(arguments.clone())).listing());
+}
+
+#[test]
 fn ia32_function() {
     let code = code!(32, GUEST, |a|
         a.push(ebp);

@@ -177,6 +177,11 @@ pub fn routines(seed: u64) -> String {
             let (word, amount) = (writer.random.usize(..STATE_WORDS), writer.random.i32(..));
             writer.put(format!("add qword ptr [rdi + 8 * {word}], {amount}; mov rax, rsi; ret"));
             continue;
+        } else if number % 4 == 1 && seed.is_multiple_of(3) {
+            // Short ones keep the address of their data in a register from one call to the next.
+            writer.put("xor rsi, [rip + mixed]; rol rsi, 9; mov [rip + mixed], rsi; mov rax, rsi");
+            writer.put("test dl, 1; jnz 1f; ret; 1: add [rdi], rax; ret");
+            continue;
         }
         writer.registers = &REGISTERS[..writer.pick(&[4, 4, 6, 9])];
         let saved = writer.registers.get(6..).unwrap_or_default();
@@ -193,7 +198,7 @@ pub fn routines(seed: u64) -> String {
         saved.iter().rev().for_each(|[register, ..]| writer.put(format!("pop {register}")));
         writer.put("ret");
     }
-    writer.put(".data; zero: .quad 0; .text");
+    writer.put(".data; zero: .quad 0; mixed: .quad 0; .text");
     writer.put(
         "helper: imul rax, rdx; inc rax; ret; .section .rodata; table: .quad 3, -5, 7, 1 << 40",
     );
