@@ -15,6 +15,13 @@ pub(crate) struct Colouring {
     pub colours: Vec<Option<Gpr>>,
 }
 
+impl Colouring {
+    /// The registers that the code has no choice of.
+    pub fn fixed(&self) -> GprSet {
+        self.colours.iter().flatten().copied().collect()
+    }
+}
+
 pub(super) fn colour(
     blocks: &[Block],
     order: &[usize],

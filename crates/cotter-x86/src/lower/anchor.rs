@@ -11,7 +11,6 @@ use super::path::Node;
 use crate::Gpr::{self, *};
 use crate::analysis::{Invocation, Place, Step};
 use crate::asm::{Mem, Segment, distance};
-use crate::instruction::Flow;
 use crate::register::is_high_byte;
 use crate::{Architecture, GprSet};
 
@@ -133,7 +132,7 @@ impl Lowering<'_> {
     /// The register that stays free for the most calls, and the node after the last of those.
     fn longest_unused(&mut self, call: &Invocation) -> (Gpr, usize) {
         let needs = |call: &Invocation| {
-            let fixed: GprSet = call.snippet.colouring.colours.iter().flatten().copied().collect();
+            let fixed = call.snippet.colouring.fixed();
             call.inputs.iter().fold(fixed, |set, input| set | input.registers())
         };
         let mut free = CANDIDATES.into_iter().collect::<GprSet>() - needs(call);
@@ -147,9 +146,7 @@ impl Lowering<'_> {
                 (best, end) = (free, index + 1);
             }
             free = free - effects.reads - effects.writes;
-            let flow = node.instruction.flow;
-            if flow != Flow::Next && !(node.is_passed && (node.is_steady || !flow.is_conditional()))
-            {
+            if node.ends_loans() {
                 break;
             }
         }

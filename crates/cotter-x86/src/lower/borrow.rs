@@ -219,8 +219,7 @@ impl Lowering<'_> {
             if index <= self.index + 1 {
                 needed_soon = needed;
             }
-            if flow != Flow::Next && !(node.is_passed && (node.is_steady || !flow.is_conditional()))
-            {
+            if node.ends_loans() {
                 break;
             }
         }

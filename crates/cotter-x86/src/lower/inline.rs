@@ -164,7 +164,7 @@ impl Lowering<'_> {
     fn assign_registers<'a>(&mut self, call: &'a Invocation) -> Instance<'a> {
         let (snippet, colours) = (&*call.snippet, &call.snippet.colouring.colours);
         let outer = if snippet.is_shared() { snippet.outer_colours() } else { u16::MAX };
-        let mut all: GprSet = colours.iter().flatten().copied().collect();
+        let mut all = snippet.colouring.fixed();
         let (mut registers, mut used) = ([Rax; 15], GprSet::EMPTY);
         let has_room = colours.len() + ANCHOR_ROOM <= PREFERRED.len();
         let anchor = self

@@ -153,6 +153,12 @@ pub(super) struct Node<'a> {
 }
 
 impl<'a> Node<'a> {
+    /// Whether borrowed registers are likely to go back here, so that looking further is of no use.
+    pub fn ends_loans(&self) -> bool {
+        let flow = self.instruction.flow;
+        flow != Flow::Next && !(self.is_passed && (self.is_steady || !flow.is_conditional()))
+    }
+
     pub fn bytes(&self) -> &'a [u8] {
         self.leg.trace.bytes(self.instruction.address()..self.instruction.end())
     }

@@ -170,7 +170,8 @@ pub fn fork_with(mut fork: impl FnMut() -> Result<u64, Errno>) -> Result<u64, Er
     result
 }
 
-fn symbol(name: &CStr) -> Option<u64> {
+/// The address of one of libc's symbols.
+pub fn symbol(name: &CStr) -> Option<u64> {
     // SAFETY: the name is a valid string.
     Some(unsafe { dlsym(RTLD_NEXT, name.as_ptr()) } as u64).filter(|&address| address != 0)
 }

@@ -2,8 +2,10 @@
 //!
 //! The guest's threads hand [their TLS](super::host_tls) on to one another, and libc sees none of them end.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::c_void;
 use std::sync::LazyLock;
+
+use super::libc_gate::symbol;
 
 const KEYS: usize = 1024;
 const DESTRUCTOR_ROUNDS: usize = 4;
@@ -31,28 +33,24 @@ pub unsafe fn renew() {
     unsafe { libc::dl_iterate_phdr(Some(reset_block), std::ptr::null_mut()) };
 }
 
-fn private_symbol(name: &CStr) -> usize {
-    // SAFETY: the name is a valid string.
-    unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) as usize }
-}
-
 /// Those of Rust and C++.
 fn destroy_objects() {
-    static CALL: LazyLock<usize> = LazyLock::new(|| private_symbol(c"__call_tls_dtors"));
-    // SAFETY: the function has no parameters.
-    if let Some(call) = unsafe { std::mem::transmute::<usize, Option<extern "C" fn()>>(*CALL) } {
-        call();
+    static CALL: LazyLock<Option<u64>> = LazyLock::new(|| symbol(c"__call_tls_dtors"));
+    if let Some(address) = *CALL {
+        // SAFETY: the function has no parameters.
+        unsafe { std::mem::transmute::<u64, extern "C" fn()>(address)() };
     }
 }
 
 /// Returns whether there were any.
 fn destroy_keyed_values() -> bool {
-    static TABLE: LazyLock<usize> = LazyLock::new(|| private_symbol(c"__pthread_keys"));
+    static TABLE: LazyLock<Option<u64>> = LazyLock::new(|| symbol(c"__pthread_keys"));
+    let Some(table) = *TABLE else { return false };
     let mut were_any = false;
-    for number in (0..KEYS).take_while(|_| *TABLE != 0) {
+    for number in 0..KEYS {
         // SAFETY: the table has so many records, and a key's destructor takes its values.
         unsafe {
-            let key = (*TABLE as *const Key).add(number).read_volatile();
+            let key = (table as *const Key).add(number).read_volatile();
             // Keys are given out from the lowest up, so no later one has been in use either.
             if key.sequence == 0 {
                 break;

@@ -16,6 +16,7 @@ use crate::linux::handoff::{self, Handoff};
 use crate::linux::limits::Limits;
 use crate::linux::loader::{Program, Refusal};
 use crate::linux::memory;
+use crate::linux::status::Status;
 use crate::linux::syscall::read_command;
 use crate::message::notice;
 use crate::{Exec, Exit, Registers};
@@ -65,8 +66,8 @@ pub fn serve(registers: &mut Registers) -> Outcome {
 
 /// A debugger must find the program that it has started, and no host.
 fn is_traced_by_parent() -> bool {
-    let line = format!("\nTracerPid:\t{}\n", std::os::unix::process::parent_id());
-    std::fs::read_to_string("/proc/self/status").is_ok_and(|status| status.contains(&line))
+    let parent = std::os::unix::process::parent_id();
+    Status::of("self").is_some_and(|status| status.number("TracerPid") == parent)
 }
 
 fn follow(
